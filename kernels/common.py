@@ -123,12 +123,6 @@ def pixel_offsets(strides: Ints, pixel: Tile, width: Scalar) -> Tile:
 
 
 @triton.jit
-def maximum(first: Tile, second: Tile) -> Tile:
-    """`tl.maximum`, but NaN wins, so that loss scaling sees it."""
-    return tl.maximum(first, second, propagate_nan=tl.PropagateNan.ALL)
-
-
-@triton.jit
 def only_if(condition: Scalar, mask: Tile) -> Tile:
     """`mask & condition`, which Triton 3.9's interpreter gives the wrong type for a scalar condition."""
     return tl.where(condition, mask, False)

@@ -43,7 +43,7 @@ def test_an_install_holds_the_kernels_and_reads_a_crop(tmp_path, route):
         }
         for top in (site / "fastmsf", ROOT / "fastmsf")
     )
-    assert shipped == held | {Path("kernels", path.name) for path in ROOT.glob("kernels/*.py")}
+    assert shipped == held | {path.relative_to(ROOT) for path in ROOT.glob("kernels/**/*.py")}
 
     crop, word = tmp_path / "word.png", "HOTEL"
     draw_word(word).save(crop)

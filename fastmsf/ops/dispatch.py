@@ -1,6 +1,6 @@
 """The one place where an op's reference and its kernels meet autograd and `torch.compile`.
 
-The op `name` has a reference here in `ops/` and a module `kernels/<name>.py` with two launchers:
+The op `name` has a reference here in `ops/` and a module or package `kernels/<name>` with two launchers:
 
     forward(keep, *args) -> [*results, *kept]            `kept` only if `keep`
     backward(grad, kept, needs, *args) -> [a gradient or None for each leading argument]
@@ -29,7 +29,6 @@ class Op(Generic[Args, Result]):
 
     Args:
         results: how many tensors the reference returns.
-        keeps_result: whether `backward` wants the first result, in front of `kept`.
         buffers: how many of the last tensor arguments may change before `backward`, which gets None for them.
         unsupported: given the arguments, why the kernels cannot take them, or None.
     """
@@ -40,14 +39,12 @@ class Op(Generic[Args, Result]):
         reference: Callable[Args, Result],
         *,
         results: int = 1,
-        keeps_result: bool = False,
         buffers: int = 0,
         unsupported: Callable[..., str | None] | None = None,
     ) -> None:
         self.name = name
         self.reference = reference
         self.results = results
-        self.keeps_result = keeps_result
         self.buffers = buffers
         self.unsupported = unsupported
         self.custom_op = _register(self)
@@ -90,7 +87,7 @@ class Op(Generic[Args, Result]):
         tensors = [arg for arg in args if arg is None or isinstance(arg, Tensor)]
         ctx.tensor_count, ctx.options = len(tensors), args[len(tensors) :]
         tensors[len(tensors) - self.buffers :] = [None] * self.buffers
-        ctx.save_for_backward(*tensors, *outputs[: self.keeps_result], *outputs[self.results :])
+        ctx.save_for_backward(*tensors, *outputs[self.results :])
 
     def differentiate(
         self, ctx: Any, grad: Tensor, backward: Callable[..., Any]

@@ -1,4 +1,4 @@
-"""CBAM's backward kernels; `cbam.py` describes them.
+"""CBAM's backward kernels; `__init__.py` describes them.
 
 Ties are found by comparing x' with its saved maximum. That is exact because x' is a lone product of
 two loaded values, x and the saved gain, which leaves a compiler no multiply-add to contract.
@@ -7,7 +7,8 @@ two loaded values, x and the saved gain, which leaves a compiler no multiply-add
 import triton
 import triton.language as tl
 
-from .cbam_parts import (
+from ..common import Ints, Pointer, Scalar, Tile, relu
+from .parts import (
     BACKWARD_SLOTS,
     FORWARD_SLOTS,
     Region,
@@ -25,7 +26,6 @@ from .cbam_parts import (
     read,
     store_pair,
 )
-from .common import Ints, Pointer, Scalar, Tile, relu
 
 TAPS = tl.constexpr(98)
 TAPS_A_PROGRAM = tl.constexpr(8)

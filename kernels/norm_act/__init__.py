@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .common import accumulator, card, cdiv, is_shapes_only, launch, map_strides
-from .norm_act_backward import norm_act_backward, norm_act_sums
-from .norm_act_forward import norm_act_forward, norm_act_moments
-from .norm_act_parts import MAX_PARTS
+from ..common import accumulator, card, cdiv, is_shapes_only, launch, map_strides
+from .backward_pass import norm_act_backward, norm_act_sums
+from .forward_pass import norm_act_forward, norm_act_moments
+from .parts import MAX_PARTS
 
 # Each warp adds its own shuffles to every reduction, so loads are kept in flight by large tiles instead.
 _WARPS = 8

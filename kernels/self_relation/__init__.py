@@ -16,7 +16,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .common import INTERPRETED, Ints, Pointer, Scalar, Tile, accumulator, dot_precision, launch, power_of_two
+from ..common import (
+    INTERPRETED,
+    Ints,
+    Pointer,
+    Scalar,
+    Tile,
+    accumulator,
+    dot_precision,
+    launch,
+    power_of_two,
+)
 from .split_sums import Bundle, Series, head_start, merge_scores, split_sums
 
 _HALVES = {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}

@@ -24,10 +24,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .cbam_backward import TAPS, TAPS_A_PROGRAM, cbam_backward, cbam_weight_gradients
-from .cbam_forward import cbam_forward
-from .cbam_parts import BACKWARD_SLOTS, FORWARD_SLOTS
-from .common import accumulator, cdiv, launch, map_strides, power_of_two
+from ..common import accumulator, cdiv, launch, map_strides, power_of_two
+from .backward_pass import TAPS, TAPS_A_PROGRAM, cbam_backward, cbam_weight_gradients
+from .forward_pass import cbam_forward
+from .parts import BACKWARD_SLOTS, FORWARD_SLOTS
 
 # In values of the map and the MLP. Past the first, the samples in flight no longer fit in L2.
 _LARGEST_WHOLE = 3 * 2**15

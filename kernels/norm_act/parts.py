@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .common import Ints, Pointer, Scalar, Tile, pixel_offsets
+from ..common import Ints, Pointer, Scalar, Tile, pixel_offsets
 
 # All parts' sums for a block of channels fit one tile.
 MAX_PARTS = tl.constexpr(128)

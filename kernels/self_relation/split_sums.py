@@ -17,7 +17,7 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
-from .common import Ints, Pointer, Scalar, Tile
+from ..common import Ints, Pointer, Scalar, Tile
 
 Bundle: TypeAlias = tl.tuple
 Series: TypeAlias = tl.tuple  # one head's scalars: (pointer to the first, stride)

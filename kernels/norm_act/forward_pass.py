@@ -1,10 +1,10 @@
-"""Batch norm's forward kernels; `norm_act.py` describes them."""
+"""Batch norm's forward kernels; `__init__.py` describes them."""
 
 import triton
 import triton.language as tl
 
-from .common import Ints, Pointer, Scalar, Tile, only_if, relu
-from .norm_act_parts import (
+from ..common import Ints, Pointer, Scalar, Tile, only_if, relu
+from .parts import (
     MAX_PARTS,
     Region,
     before_relu,

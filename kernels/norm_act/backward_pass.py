@@ -1,10 +1,10 @@
-"""Batch norm's backward kernels; `norm_act.py` describes them."""
+"""Batch norm's backward kernels; `__init__.py` describes them."""
 
 import triton
 import triton.language as tl
 
-from .common import Ints, Pointer, Scalar, Tile, only_if
-from .norm_act_parts import (
+from ..common import Ints, Pointer, Scalar, Tile, only_if
+from .parts import (
     Region,
     before_relu,
     owned_region,

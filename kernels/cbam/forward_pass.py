@@ -1,4 +1,4 @@
-"""CBAM's forward kernel; `cbam.py` describes it.
+"""CBAM's forward kernel; `__init__.py` describes it.
 
 Maxima here may swallow NaN: the mean beside each carries it to the gate.
 """
@@ -6,7 +6,8 @@ Maxima here may swallow NaN: the mean beside each carries it to the gate.
 import triton
 import triton.language as tl
 
-from .cbam_parts import (
+from ..common import Ints, Pointer
+from .parts import (
     FORWARD_SLOTS,
     Region,
     Vectors,
@@ -21,7 +22,6 @@ from .cbam_parts import (
     read,
     store_pair,
 )
-from .common import Ints, Pointer
 
 
 @triton.jit

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .common import Ints, Pointer, Scalar, Tile, pixel_offsets, relu
+from ..common import Ints, Pointer, Scalar, Tile, pixel_offsets, relu
 
 # Vectors kept for each channel and each pixel; each hidden unit has two.
 FORWARD_SLOTS = tl.constexpr(3)  # mean, maximum, gain (the gate, plus 1 in the residual form)
