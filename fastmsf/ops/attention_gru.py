@@ -15,6 +15,7 @@ from .checks import check_floats, check_ids, check_shape, without_autocast
 from .dispatch import Op
 from .greedy import Greedy, greedy_walk, spoken_steps
 from .recurrence import product_dtype, walk_obstacle
+from .step_products import StepProduct
 
 
 class Weights(NamedTuple):
@@ -113,17 +114,18 @@ class _Cell:
         directions, classes, self.width = weights.embedding.shape
         self.first_ids = torch.arange(0, directions * classes, classes, device=weights.embedding.device)
         # tanh x = 2 sigmoid(2 x) - 1, softmax ignores the constant, and a CPU's sigmoid is much quicker.
-        self.query_weight = self.weights.query_weight.mT
-        self.score_weight = 2 * self.weights.score_weight[:, :, None]
-        self.context_weight = self.weights.context_weight.mT
-        self.hidden_weight = self.weights.hidden_weight.mT
+        self.query = StepProduct(2 * self.weights.query_weight.mT)
+        self.score = StepProduct(2 * self.weights.score_weight[:, :, None], deferred=False)
+        self.context_gates = StepProduct(self.weights.context_weight.mT)
+        self.hidden_gates = StepProduct(self.weights.hidden_weight.mT)
         self.hidden_bias = self.weights.hidden_bias[:, None]
 
     def start(self, columns: Tensor) -> list[Tensor]:
-        """The first state, the keys and the columns, each led by (directions, batch)."""
-        columns = columns.to(self.dtype).expand(len(self.first_ids), -1, -1, -1).contiguous()
-        keys = 2 * stacked_linear(columns, self.weights.key_weight, self.weights.key_bias)
-        return [columns.new_zeros(*columns.shape[:2], self.width), keys, columns]
+        """The first state and the keys, led by (directions, batch), and the columns, led by (1, batch)."""
+        columns = columns.to(self.dtype).contiguous()[None]
+        for_each = columns.expand(len(self.first_ids), -1, -1, -1)
+        keys = stacked_linear(for_each, 2 * self.weights.key_weight, 2 * self.weights.key_bias)
+        return [keys.new_zeros(*keys.shape[:2], self.width), keys, columns]
 
     def symbol_gates(self, ids: Tensor) -> Tensor:
         """The input's share of the gates, for ids (directions, count)."""
@@ -131,17 +133,17 @@ class _Cell:
         return stacked_linear(embedded.to(self.dtype), self.weights.symbol_weight, self.weights.input_bias)
 
     def step(
-        self, symbol_gates: Tensor, state: Tensor, keys: Tensor, columns: Tensor
+        self, symbol_gates: Tensor, state: Tensor, keys: Tensor, pool: StepProduct
     ) -> tuple[Tensor, Tensor]:
-        """The next state, and the attention."""
-        mixed = keys.add(torch.bmm(state, self.query_weight)[:, :, None], alpha=2).sigmoid_()
-        attention = torch.bmm(mixed.flatten(1, 2), self.score_weight).view(keys.shape[:3]).softmax(2)
-        context = torch.matmul(attention[:, :, None], columns).squeeze(2)
+        """The next state, and the attention. `pool` multiplies by the columns, once for all directions."""
+        mixed = (keys + self.query(state)[:, :, None]).sigmoid_()
+        attention = self.score(mixed.flatten(1, 2)).view(keys.shape[:3]).softmax(2)
+        context = pool(attention.transpose(0, 1)).transpose(0, 1)
         sizes = [2 * self.width, self.width]
-        given, given_new = torch.baddbmm(symbol_gates, context, self.context_weight).split(sizes, 2)
-        held, held_new = torch.baddbmm(self.hidden_bias, state, self.hidden_weight).split(sizes, 2)
-        reset, update = (given + held).sigmoid().chunk(2, 2)
-        return torch.lerp(torch.addcmul(given_new, reset, held_new).tanh(), state, update), attention
+        input_gates, input_new = self.context_gates(context, symbol_gates).split(sizes, 2)
+        hidden_gates, hidden_new = self.hidden_gates(state, self.hidden_bias).split(sizes, 2)
+        reset, update = (input_gates + hidden_gates).sigmoid().chunk(2, 2)
+        return torch.lerp(torch.addcmul(input_new, reset, hidden_new).tanh(), state, update), attention
 
 
 def reference(
@@ -157,9 +159,9 @@ def reference(
     with without_autocast(columns):
         cell, states = _Cell(weights, dtype), []
         state, keys, values = cell.start(columns)
-        ids = previous.clamp(0, embedding.shape[1] - 1).mT
+        pool, ids = StepProduct(values.squeeze(0)), previous.clamp(0, embedding.shape[1] - 1).mT
         for symbol_gates in cell.symbol_gates(ids.flatten(1)).unflatten(1, ids.shape[1:]).unbind(1):
-            state, _ = cell.step(symbol_gates, state, keys, values)
+            state, _ = cell.step(symbol_gates, state, keys, pool)
             states.append(state)
         return torch.stack(states, 2).to(columns.dtype)
 
@@ -178,8 +180,9 @@ def greedy_reference(
     bias, weight = classifier_bias.to(dtype)[:, None], classifier_weight.to(dtype).mT
 
     def step(_: int, ids: Tensor, carried: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
-        state, attention = cell.step(cell.symbol_gates(ids), *carried)
-        return torch.baddbmm(bias, state, weight), state, attention, [state, *carried[1:]]
+        state, keys, values = carried
+        state, attention = cell.step(cell.symbol_gates(ids), state, keys, StepProduct(values.squeeze(0)))
+        return torch.baddbmm(bias, state, weight), state, attention, [state, keys, values]
 
     with without_autocast(columns):
         ids, log_probs, states, attention = greedy_walk(step, cell.start(columns), steps, allowed)
