@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode, flop_registry
 
 import fastmsf
+from fastmsf.diagnostics.op_cases import SHAPES
 from fastmsf.models import ARCHITECTURES
-from fastmsf.op_cases import SHAPES
 from tests.ops.compare import recorded_launches
 from tests.ops.meta import ChannelsLast, on_meta
 

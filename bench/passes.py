@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastmsf
-from fastmsf.op_cases import TOLERANCES, Inputs, relative_error
+from fastmsf.diagnostics.op_cases import TOLERANCES, Inputs, relative_error
 from tests.ops.compare import recorded_launches
 
 from .harness import DEVICE, ON_GPU, REHEARSAL, Contender

@@ -11,7 +11,7 @@ import fastmsf
 from fastmsf.charset import PRINTABLE
 from fastmsf.data.synth import SyntheticWords
 from fastmsf.models import ARCHITECTURES
-from fastmsf.models.loading import BUNDLED
+from fastmsf.pretrained import checkpoint_path
 
 from .harness import DEVICE, Contender
 from .test_training import ordinary_loop
@@ -90,7 +90,7 @@ def test_loading(side_by_side, tmp_path):
     model = fastmsf.load()
     torch.save(model.state_dict(), tmp_path / "weights.pt")
     contenders = {
-        "fastmsf.load": Contender(lambda: fastmsf.load(BUNDLED)),
+        "fastmsf.load": Contender(lambda: fastmsf.load(checkpoint_path("bundled"))),
         "torch.load": Contender(
             lambda: fastmsf.MSFARN(**model.config).load_state_dict(torch.load(tmp_path / "weights.pt"))
         ),

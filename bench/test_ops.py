@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fastmsf.op_cases import SHAPES
+from fastmsf.diagnostics.op_cases import SHAPES
 
 from .harness import ON_GPU, REHEARSAL, WITH_COMPILE, Contender, compiled, sized
 from .passes import assert_agree, both_passes, inputs, passes

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.nn.attention.flex_attention import flex_attention
 
 from fastmsf import ops
-from fastmsf.op_cases import SHAPES
+from fastmsf.diagnostics.op_cases import SHAPES
 
 from .harness import ON_GPU, REHEARSAL, WITH_COMPILE, compiled, sized
 from .passes import assert_agree, both_passes, inputs, passes

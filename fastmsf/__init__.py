@@ -8,14 +8,14 @@ if TYPE_CHECKING:
     from .data import WordDataset as WordDataset
     from .models import MSFARN as MSFARN
     from .models import MSRN as MSRN
-    from .models import Reader as Reader
-    from .models import Reading as Reading
-    from .models import load as load
     from .nn import ARN as ARN
     from .nn import CBAM as CBAM
     from .nn import MSFN as MSFN
     from .nn import SelfRelation as SelfRelation
     from .ops import use_backend as use_backend
+    from .pretrained import load as load
+    from .reading import Reader as Reader
+    from .reading import Reading as Reading
     from .training import TrainStep as TrainStep
     from .training import train as train
 
@@ -29,15 +29,26 @@ _HOMES = {
     "MSFN": "nn",
     "MSRN": "models",
     "SelfRelation": "nn",
-    "Reader": "models",
-    "Reading": "models",
+    "Reader": "reading",
+    "Reading": "reading",
     "TrainStep": "training",
     "WordDataset": "data",
-    "load": "models",
+    "load": "pretrained",
     "train": "training",
     "use_backend": "ops",
 }
-_SUBMODULES = ("charset", "data", "evaluation", "export", "models", "nn", "ops", "training")
+_SUBMODULES = (
+    "charset",
+    "data",
+    "evaluation",
+    "export",
+    "images",
+    "models",
+    "nn",
+    "ops",
+    "pictures",
+    "training",
+)
 __all__ = [*_HOMES]
 
 

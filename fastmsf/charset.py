@@ -6,12 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
-from .files import read_utf8
+from ._plumbing.files import read_utf8
 
 ALPHANUMERIC = string.digits + string.ascii_lowercase
 CASED = ALPHANUMERIC + string.ascii_uppercase
 PRINTABLE = CASED + string.punctuation
-_NAMED = {"36": ALPHANUMERIC, "62": CASED, "94": PRINTABLE}
+# Left out are the five that NFKC spells as two characters, since they look just like those: Ĳ ĳ Ŀ ŀ ŉ.
+_ACCENTED = "".join(s for s in map(chr, range(0xC0, 0x180)) if s.isalpha() and s not in "ĲĳĿŀŉ") + "ȘșȚț"
+LATIN = PRINTABLE + " " + _ACCENTED + "ªºµ€£¥¢₹₽₩₺¡¿«»‹›‘’“”„–—…•·°§¶©®™±×÷¹²³¼½¾"
+"""The space, printable ASCII, the letters of Latin-1 and Latin Extended-A, and common signs."""
+NAMED = {"36": ALPHANUMERIC, "62": CASED, "94": PRINTABLE, "latin": LATIN}
 
 MAX_LENGTH = 1_000
 MAX_SYMBOLS = 100_000
@@ -23,12 +27,19 @@ END = 0
 class Tokenizer:
     """Maps each symbol (one code point, in NFC) of `charset` to an id from 1.
 
+    `charset` is a name in `NAMED`, or the symbols themselves; a list is never taken for a name.
     A charset without capitals folds case. Any other symbol outside it is an error.
     """
 
     def __init__(self, charset: str | Sequence[str], max_length: int) -> None:
         if not isinstance(max_length, int) or not 1 <= max_length <= MAX_LENGTH:
             raise ValueError(f"max_length must be from 1 to {MAX_LENGTH}, but got {max_length!r}")
+        if isinstance(charset, str):
+            charset = NAMED.get(charset, charset)
+        elif not isinstance(charset, Sequence):
+            raise TypeError(
+                f"a charset is a str, such as {str(charset)[:40]!r}, not {type(charset).__name__}"
+            )
         if len(charset) > MAX_SYMBOLS:
             raise ValueError(f"the charset has {len(charset):,} symbols, over the limit of {MAX_SYMBOLS:,}")
         symbols = [unicodedata.normalize("NFC", symbol) for symbol in charset]
@@ -74,9 +85,9 @@ class Tokenizer:
 
 
 def named_charset(name: str) -> str:
-    """The symbols that a command's `--charset` means: 36, 62, 94, a UTF-8 `.txt` file, or the text itself."""
-    if not name.endswith(".txt"):
-        return _NAMED.get(name, name)
+    """The symbols that a command's `--charset` means: a name, a UTF-8 `.txt` file, or the text itself."""
+    if not name.lower().endswith(".txt"):
+        return NAMED.get(name, name)
     return read_utf8(name, "charset file").replace("\n", "")
 
 

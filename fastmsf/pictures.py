@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from ._plumbing.text import printable
+from .engines.inference import evaluating
 from .images import Picture, open_image
-from .models import Reader, Reading
-from .models.crops import turned
-from .models.inference import evaluating
 from .ops.offset_sample import reference, sampling_grid
-from .text import printable
+from .reading import Reader, Reading
+from .reading.crops import turned
 
 _PANEL = (250, 80)
 _GAP, _LINE = 10, 20

@@ -40,7 +40,7 @@ def deterministic():
 @pytest.fixture
 def replayed(monkeypatch):
     """Take the graph path on a CPU, with all but the capture itself. Lists the captures."""
-    from fastmsf import graphs
+    from fastmsf._plumbing import graphs
 
     captures = []
 

@@ -3,6 +3,7 @@
 import torch
 from PIL import Image, ImageDraw, ImageFont
 
+from fastmsf.images import Preprocessing, open_image
 from fastmsf.models import ARCHITECTURES
 
 SMALL = {"size": "tiny", "image_size": (16, 32), "max_length": 8}
@@ -41,3 +42,7 @@ def write_words(folder, words=WORDS):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0, check_stride=False)
+
+
+def load_pixels(picture, image_size, channels):
+    return Preprocessing(image_size, channels).resize(open_image(picture)).transpose(2, 0, 1)

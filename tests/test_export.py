@@ -10,9 +10,9 @@ import torch
 
 import fastmsf
 from fastmsf import export
+from fastmsf.engines.transcriber import Transcriber
 from fastmsf.export.int8 import quantise
 from fastmsf.export.onnx_file import verify
-from fastmsf.models.transcriber import Transcriber
 
 from .samples import draw_word, random_images, small_model, write_words
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fastmsf.files import replacing
+from fastmsf._plumbing.files import replacing
 
 
 def test_a_private_file_stays_private(tmp_path):

@@ -7,7 +7,9 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from fastmsf.images import UnreadableImage, load_pixels, open_image
+from fastmsf.images import UnreadableImage, open_image
+
+from .samples import load_pixels
 
 SIZE = (32, 100)
 COLOURS = np.random.default_rng(0).integers(0, 256, (20, 50, 3), dtype=np.uint8)

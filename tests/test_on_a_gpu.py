@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import fastmsf
-from fastmsf.doctor import check_kernels
+from fastmsf.diagnostics.doctor import check_kernels
+from fastmsf.diagnostics.op_cases import SHAPES, Inputs
 from fastmsf.models import ARCHITECTURES
-from fastmsf.op_cases import SHAPES, Inputs
 
 from .samples import WORDS, draw_word, random_images, write_words
 

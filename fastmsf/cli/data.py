@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..text import printable
+from .._plumbing.text import printable
 from .console import progress_bar, remarks
 from .sources import Encoding, Root, Sources, check_outputs, open_sources
 
@@ -35,10 +35,10 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a set.")] = False,
 ) -> None:
     """Decode every sample, describe each set, and name what cannot be used (exit status 1)."""
+    from .._plumbing.files import replacing
     from ..charset import MAX_LENGTH, Tokenizer, named_charset
     from ..data.sheet import contact_sheet, picture_format
     from ..data.survey import Survey
-    from ..files import replacing
 
     dataset = open_sources(sources, root, encoding)
     check_outputs([sheet], [part.path for part in dataset.sets])

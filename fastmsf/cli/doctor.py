@@ -7,9 +7,9 @@ from .options import Device
 
 def doctor(device: Device = None) -> None:
     """Show versions and back ends, then check every kernel. Exits with 1 on a mismatch."""
-    from ..devices import choose_device
-    from ..doctor import backend_on, check_kernels, describe_device, versions
-    from ..op_cases import SHAPES
+    from .._plumbing.devices import choose_device
+    from ..diagnostics.doctor import backend_on, check_kernels, describe_device, versions
+    from ..diagnostics.op_cases import SHAPES
 
     chosen = choose_device(device)
     backend, reason = backend_on(chosen)

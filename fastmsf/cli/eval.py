@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.cells import cell_len
 
-from ..text import printable
+from .._plumbing.text import printable
 from .console import progress_bar, remarks
 from .options import Allowlist, Decoder, Device, Model, Turn, open_model
 from .sources import Encoding, Root, Sources, check_outputs, open_sources
@@ -41,9 +41,9 @@ def eval(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a set.")] = False,
 ) -> None:
     """Score word accuracy and 1-NED. Exits with 1 if a sample was unreadable or a set has no score."""
+    from .._plumbing.files import replacing
     from ..data.skipped import DAMAGED, Skipped, describe_skipped
     from ..evaluation import Outcome, Report, evaluate, sample_file
-    from ..files import replacing
 
     dataset = open_sources(sources, root, encoding)
     inputs = [model, Path(lexicon) if lexicon else None, *(part.path for part in dataset.sets)]

@@ -20,7 +20,7 @@ Turn = Annotated[bool, typer.Option(help="Also try tall crops turned both ways."
 
 
 def open_model(path: Path | None, device: str | None) -> "Recogniser":
-    from ..devices import choose_device
-    from ..models import load
+    from .._plumbing.devices import choose_device
+    from ..pretrained import load
 
     return load(path, choose_device(device))

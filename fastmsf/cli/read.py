@@ -12,7 +12,7 @@ from .options import Allowlist, Decoder, Device, Model, Turn, open_model
 from .sources import check_outputs
 
 if TYPE_CHECKING:
-    from ..models import Reading
+    from ..reading import Reading
 
 _MOST_DRAWN = 100
 
@@ -33,9 +33,9 @@ def read(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON an image.")] = False,
 ) -> None:
     """Print each crop's path, text and confidence. Exits with 1 if a file was unreadable."""
-    from ..models import Reader
-    from ..models.crops import each_picture
-    from ..text import printable
+    from .._plumbing.text import printable
+    from ..reading import Reader
+    from ..reading.crops import each_picture
 
     failures = 0
 
@@ -68,7 +68,7 @@ def read(
             if show and len(drawn) < _MOST_DRAWN:
                 drawn.append(reading)
     if show and drawn:
-        from ..files import replacing
+        from .._plumbing.files import replacing
         from ..pictures import draw_readings
 
         with replacing(show) as temporary:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..text import printable
+from .._plumbing.text import printable
 from .console import remarks
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from .._plumbing.text import printable
 from ..charset import named_charset
-from ..text import printable
 from .console import progress_bar, remarks
 from .sources import check_outputs
 
@@ -44,11 +44,11 @@ def synth(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
 ) -> None:
     """Draw labelled pictures of words from fonts and a word list."""
+    from .._plumbing.files import replacing
     from ..data import contact_sheet, write_lmdb
     from ..data.sheet import picture_format
     from ..data.synth import SyntheticWords
     from ..data.synth.saving import encoded_samples, write_folder
-    from ..files import replacing
 
     if not (output or sheet):
         raise ValueError("name a folder to write the words to, or --sheet FILE to look at some")

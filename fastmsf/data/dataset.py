@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ..files import StrPath
+from .._plumbing.files import StrPath
 from ..images import UnreadableImage, open_image
-from .discovery import find_sets
-from .file_source import FileSource
-from .lmdb_file import is_lmdb
-from .lmdb_source import LmdbSource
+from .formats.discovery import find_sets
+from .formats.file_source import FileSource
+from .formats.lmdb_file import is_lmdb
+from .formats.lmdb_source import LmdbSource
 from .skipped import UnusableSample
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from ..charset import Tokenizer
-from ..images import open_image, pixel_batch, pixel_bytes, to_unit_range
+from ..images import Preprocessing, open_image, to_unit_range
 from .augment import augment as augment_images
 from .dataset import WordDataset
 from .skipped import SAMPLE_FAULTS, Skipped, check_label
@@ -29,16 +29,14 @@ class Batch(NamedTuple):
 def load_batch(
     dataset: WordDataset,
     indices: Iterable[int],
-    image_size: tuple[int, int],
-    channels: int,
+    preprocessing: Preprocessing,
     tokenizer: Tokenizer | None = None,
 ) -> Batch:
-    """Decode and resize these samples, to the same pixels as `load_pixels`.
+    """Decode and resize these samples. Crops of several widths are padded to the widest.
 
     Unreadable samples, empty labels and labels that `tokenizer` cannot spell are returned in `skipped`.
     """
-    pixels = bytearray()
-    labels, skipped = [], []
+    crops, labels, skipped = [], [], []
     for index in indices:
         try:
             label = dataset.label(index)
@@ -47,15 +45,15 @@ def load_batch(
         except SAMPLE_FAULTS as fault:
             skipped.append(Skipped.because(fault, int(index), dataset.name(index)))
             continue
-        pixels += pixel_bytes(open_image(image) if dataset.transform else image, image_size, channels)
+        crops.append(preprocessing.resize(open_image(image) if dataset.transform else image))
         labels.append(label)
-    return Batch(torch.from_numpy(pixel_batch(pixels, image_size, channels)), labels, skipped)
+    return Batch(torch.from_numpy(preprocessing.stack(crops)), labels, skipped)
 
 
 def batch_loader(
     dataset: WordDataset,
-    image_size: tuple[int, int],
-    channels: int,
+    image_size: Preprocessing | tuple[int, int],
+    channels: int = 1,
     *,
     batch_size: int = 256,
     tokenizer: Tokenizer | None = None,
@@ -64,11 +62,14 @@ def batch_loader(
 ) -> DataLoader[Any]:
     """A DataLoader of `Batch`es. `options` go to DataLoader: `shuffle`, `num_workers`, `sampler` and so on.
 
+    `image_size` is a model's `preprocessing`, or one (height, width) for crops with `channels`.
+
     Pixels cross from workers and to the device as bytes, a quarter the size of floats. `augment` runs
     `fastmsf.data.augment` in the workers, seeded by `torch.manual_seed`; with a GPU, call it there instead.
     """
     indices: Any = range(len(dataset))
-    load = partial(load_batch, dataset, image_size=image_size, channels=channels, tokenizer=tokenizer)
+    given = image_size if isinstance(image_size, Preprocessing) else Preprocessing(image_size, channels)
+    load = partial(load_batch, dataset, preprocessing=given, tokenizer=tokenizer)
     return DataLoader(
         indices, batch_size, collate_fn=partial(_augmented, load) if augment else load, **options
     )

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from ..files import StrPath
+from .._plumbing.files import StrPath
+from .._plumbing.text import printable
 from ..images import Picture, open_image
-from ..text import printable
 
 _CROP = (176, 56)
 _CAPTION_HEIGHT = 20

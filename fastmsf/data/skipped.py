@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._plumbing.text import printable
 from ..charset import Tokenizer
 from ..images import MissingImage, UnreadableImage
-from ..text import printable
 
 
 class UnusableSample(ValueError):

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from .._plumbing.files import StrPath
 from ..data.dataset import WordDataset, WordSet
-from ..data.label_files import read_rows, starts_with_image
-from ..data.rows import open_text
-from ..files import StrPath
+from ..data.formats.label_files import read_rows, starts_with_image
+from ..data.formats.rows import open_text
 from .protocols import Protocol
 
 

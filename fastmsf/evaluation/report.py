@@ -10,11 +10,11 @@ from pathlib import PurePath
 
 from rapidfuzz.distance import Levenshtein
 
+from .._plumbing.text import printable
 from ..data.dataset import WordDataset
 from ..data.sheet import fit_within
 from ..data.skipped import Skipped, describe_skipped
 from ..images import open_image
-from ..text import printable
 from .scores import Evaluation, Outcome, Tally
 
 _WORST_ERRORS = 60

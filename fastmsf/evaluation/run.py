@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
+from .._plumbing.files import StrPath
 from ..data.dataset import WordDataset, WordSet
 from ..data.skipped import SAMPLE_FAULTS, Skipped
-from ..files import StrPath
 from ..images import open_image
 from .lexicons import Lexicons, WordList
 from .protocols import Protocol, default_protocol, named_protocol

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from .._plumbing.files import StrPath, replacing
 from ..data.skipped import Skipped
-from ..files import StrPath, replacing
 from .scores import Outcome
 
 _COLUMNS = ("set", "path", "label", "text", "correct", "one_minus_ned", "confidence", "left_out")

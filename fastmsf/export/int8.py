@@ -11,7 +11,8 @@ from ..data import WordDataset
 from ..data.loading import load_batch
 from ..evaluation import Tally, evaluate
 from ..images import to_unit_range
-from ..models import Reading, Recogniser
+from ..models import Recogniser
+from ..reading import Reading
 
 _CALIBRATION_CROPS, _SCORED_CROPS = 256, 2000
 # Narrower layers hold little of the arithmetic.
@@ -35,7 +36,7 @@ def quantise(path: Path, model: Recogniser, crops: WordDataset) -> Int8Cost:
     before = _score(path, model, crops)
     if not before.samples:
         raise ValueError(f"int8 needs crops that can be read and scored, but {crops!r} has none")
-    chosen = load_batch(crops, _spread(crops, _CALIBRATION_CROPS), model.image_size, model.channels)
+    chosen = load_batch(crops, _spread(crops, _CALIBRATION_CROPS), model.preprocessing)
     feeds = iter([{"images": to_unit_range(pixels).numpy()} for pixels in chosen.pixels.split(16)])
     logging.disable(logging.WARNING)  # it advises a preparation that the exporter has done
     try:

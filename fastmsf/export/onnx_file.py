@@ -1,6 +1,5 @@
 """Writing a model as ONNX, and checking the file in ONNX Runtime."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -11,13 +10,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._plumbing.files import StrPath, replacing
 from ..data import WordDataset
 from ..data.synth import SyntheticWords
-from ..files import StrPath, replacing
+from ..engines.transcriber import Transcriber
 from ..images import to_unit_range
 from ..models import Recogniser
-from ..models.checkpoint import preprocessing
-from ..models.transcriber import Transcriber
 from .int8 import Int8Cost, quantise
 from .program import Exported, export_program
 
@@ -63,7 +61,7 @@ def export_onnx(
         program.model.metadata_props.update(
             charset=model.charset,
             max_length=str(model.max_length),
-            preprocessing=json.dumps(preprocessing(model.image_size, model.channels)),
+            preprocessing=model.preprocessing.to_json(),
         )
         program.save(temporary, external_data=False)
         difference = verify(temporary, Transcriber(model, decoder, allowlist))

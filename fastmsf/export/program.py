@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from ..engines.inference import frozen_copy
+from ..engines.transcriber import Transcriber
 from ..models import Recogniser
-from ..models.inference import frozen_copy
-from ..models.transcriber import Transcriber
 
 
 class Exported(nn.Module):

@@ -1,9 +1,8 @@
-"""The recognisers, and what they share: reading, saving and loading."""
+"""The two recognisers, their checkpoints, and the transfer of their weights."""
 
-from .loading import ARCHITECTURES, load
+from .architectures import ARCHITECTURES, load_checkpoint, rebuild
 from .msfarn import MSFARN
 from .msrn import MSRN
-from .reading import Reader, Reading
 from .recogniser import Recogniser
 
-__all__ = ["ARCHITECTURES", "MSFARN", "MSRN", "Reader", "Reading", "Recogniser", "load"]
+__all__ = ["ARCHITECTURES", "MSFARN", "MSRN", "Recogniser", "load_checkpoint", "rebuild"]

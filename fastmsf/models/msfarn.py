@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from ..charset import ALPHANUMERIC
+from ..images import Preprocessing
 from ..nn import ARN, MSFN
 from ..nn.text_head import TextHead
 from .recogniser import Recogniser
@@ -14,35 +15,45 @@ class MSFARN(Recogniser):
     """`MSFN` straightens a word crop and `ARN` reads it. Text labels alone train both.
 
     Args:
-        charset: the symbols it can read. Without capitals, labels are folded to lower case.
-        size: "base" (the paper's scale), "small" or "tiny" (trains on a laptop).
+        charset: the symbols it can read, or "36", "62", "94" or "latin".
+            Without capitals, labels are folded to lower case.
+        size: "base" (the paper's scale), "small", "mini" (the bundled one) or "tiny" (trains on a laptop).
         image_size: (height, width) that crops are stretched to.
         channels: 1 for grey, 3 for RGB.
-        max_length: the longest label, in symbols.
+        any_width: read lines too. Long crops then take one of several greater widths; see `Preprocessing`.
+        max_length: the longest label, in symbols: 25 by default, and 200 with `any_width`.
         bidirectional: add a decoder that reads backwards. On by default, except in "tiny".
         msfn, cbam: False leaves out the rectifier or the attention blocks.
         ctc_weight: the share of the auxiliary CTC loss; 0 leaves out its head.
+        orientation: also learn which way is up, so that `Reader` can turn upside-down crops over.
     """
 
     architecture = "msfarn"
 
     def __init__(
         self,
-        charset: str = ALPHANUMERIC,
+        charset: str | Sequence[str] = ALPHANUMERIC,
         *,
         size: str = "base",
         image_size: Sequence[int] = (32, 100),
         channels: int = 1,
-        max_length: int = 25,
+        any_width: bool = False,
+        max_length: int | None = None,
         bidirectional: bool | None = None,
         msfn: bool = True,
         cbam: bool = True,
         ctc_weight: float = 1.0,
+        orientation: bool = False,
     ) -> None:
+        preprocessing = Preprocessing(image_size, channels, any_width)  # type: ignore[arg-type]
+        if max_length is None:
+            max_length = 200 if any_width else 25
         options = {"size": size, "bidirectional": bidirectional, "cbam": cbam, "ctc_weight": ctc_weight}
-        super().__init__(charset, image_size, channels, max_length, msfn=msfn, **options)
-        self.msfn = MSFN(channels, size=size) if msfn else None
-        self.arn = ARN(**{name: value for name, value in self.config.items() if name != "msfn"})
+        options |= {"any_width": any_width, "orientation": orientation}
+        super().__init__(charset, preprocessing, max_length, msfn=msfn, **options)
+        self.msfn = MSFN(channels, size=size, any_width=any_width) if msfn else None
+        shared = {name: value for name, value in self.config.items() if name not in ("charset", "msfn")}
+        self.arn = ARN(list(self.charset), **shared)
 
     @property
     def head(self) -> TextHead:  # type: ignore[override]

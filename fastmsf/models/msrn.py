@@ -6,6 +6,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from ..charset import ALPHANUMERIC
+from ..images import Preprocessing
 from ..nn import SelfRelation
 from ..nn.checks import preset
 from ..nn.conv_norm import ConvNorm, channels_last
@@ -79,7 +80,8 @@ class MSRN(Recogniser):
     """A ResNet with `SelfRelation` after each of its four stages, read by a transformer decoder.
 
     Args:
-        charset: the symbols it can read. Without capitals, labels are folded to lower case.
+        charset: the symbols it can read, or "36", "62", "94" or "latin".
+            Without capitals, labels are folded to lower case.
         size: "base" (the paper's scale) or "tiny" (trains on a laptop).
         image_size: (height, width) that crops are stretched to: 48×160 in "base" and 32×100 in "tiny".
         channels: 1 for grey, as in "tiny", or 3 for RGB, as in "base".
@@ -88,13 +90,14 @@ class MSRN(Recogniser):
         msr2, msr3, msr4, msr5: False leaves out the self-relation layer after the first to fourth stage.
         mha1, mha2: False leaves out the attention among characters or among cells.
         ctc_weight: the share of the auxiliary CTC loss; 0 leaves out its head.
+        orientation: also learn which way is up, so that `Reader` can turn upside-down crops over.
     """
 
     architecture = "msrn"
 
     def __init__(
         self,
-        charset: str = ALPHANUMERIC,
+        charset: str | Sequence[str] = ALPHANUMERIC,
         *,
         size: str = "base",
         image_size: Sequence[int] | None = None,
@@ -108,14 +111,17 @@ class MSRN(Recogniser):
         mha1: bool = True,
         mha2: bool = True,
         ctc_weight: float = 1.0,
+        orientation: bool = False,
     ) -> None:
         plan = preset(PLANS, size)
         heads = plan.heads if heads is None else heads
         relations = {"msr2": msr2, "msr3": msr3, "msr4": msr4, "msr5": msr5}
         super().__init__(
             charset,
-            plan.image_size if image_size is None else image_size,
-            plan.channels if channels is None else channels,
+            Preprocessing(
+                plan.image_size if image_size is None else image_size,  # type: ignore[arg-type]
+                plan.channels if channels is None else channels,
+            ),
             max_length,
             size=size,
             heads=heads,
@@ -123,6 +129,7 @@ class MSRN(Recogniser):
             mha1=mha1,
             mha2=mha2,
             ctc_weight=ctc_weight,
+            orientation=orientation,
         )
         resnet = nn.Sequential(ConvNorm(self.channels, plan.stem, 3, stride=2))
         width, (rows, columns) = plan.stem, (-(-side // 2) for side in self.image_size)
@@ -137,7 +144,7 @@ class MSRN(Recogniser):
         self.encoder = nn.Sequential(resnet, CellContext(width, plan.decoder, rows, columns, mha2))
         classes = self.tokenizer.classes
         decoder = TransformerDecoder(classes, plan.decoder, plan.feed_forward, max_length + 1, mha1)
-        self.head = TextHead(self.tokenizer, decoder, plan.decoder, ctc_weight)
+        self.head = TextHead(self.tokenizer, decoder, plan.decoder, ctc_weight, orientation)
 
     def features(self, images: Tensor) -> Tensor:
         cells: Tensor = self.encoder(channels_last(self.standardise(images)))

@@ -30,7 +30,7 @@ def transfer(source: Recogniser, **changes: Any) -> Transfer:
 
     Embedding and classifier rows carry over by symbol.
     """
-    model = type(source)(**source.config | changes).to(source.device)
+    model = type(source)(**source.config | {"charset": list(source.charset)} | changes).to(source.device)
     old_ids = source.tokenizer.ids
     kept = [symbol for symbol in model.charset if symbol in old_ids]
     old_rows = [END, *[old_ids[symbol] for symbol in kept]]

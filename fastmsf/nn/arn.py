@@ -6,10 +6,11 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from ..charset import ALPHANUMERIC, Tokenizer
+from ..images import Preprocessing
 from .attention_decoder import AttentionDecoder
 from .bilstm import BiLSTM
 from .cbam import CBAM
-from .checks import check_images, checked_image_size, preset
+from .checks import check_batch, preset
 from .conv_norm import ConvNorm, channels_last
 from .position import position_code
 from .text_head import Output, TextHead
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
 PLANS = {
     "base": Plan(32, 1, ((3, 32), (4, 64), (6, 128), (6, 256), (3, 512)), 2, 256, 256, 256, True),
     "small": Plan(48, 2, ((4, 96), (4, 160), (4, 256)), 2, 192, 256, 128, True),
+    "mini": Plan(32, 2, ((3, 64), (4, 128), (4, 192)), 1, 160, 192, 96, True),
     "tiny": Plan(32, 2, ((2, 64), (2, 96), (3, 128)), 1, 96, 128, 64, False),
 }
 PIXELS_A_COLUMN = 4
@@ -49,10 +51,11 @@ class ResidualBlock(nn.Module):
 class ColumnEncoder(nn.Module):
     """A ResNet with CBAM after each stage, then BiLSTMs: images to (batch, 1, columns, width)."""
 
-    position: Tensor
+    position: Tensor | None
 
-    def __init__(self, plan: Plan, image_size: tuple[int, int], channels: int, cbam: bool) -> None:
+    def __init__(self, plan: Plan, preprocessing: Preprocessing, cbam: bool) -> None:
         super().__init__()
+        image_size, channels = preprocessing.image_size, preprocessing.channels
         layers: list[nn.Module] = [ConvNorm(channels, plan.stem, 3, plan.stem_stride)]
         channels, height, shrunk = plan.stem, -(-image_size[0] // plan.stem_stride), plan.stem_stride
         for blocks, outputs in plan.stages:
@@ -69,11 +72,15 @@ class ColumnEncoder(nn.Module):
         self.lstms = nn.ModuleList(BiLSTM(2 * plan.lstm, plan.lstm) for _ in range(plan.lstm_layers))
         self.to_cells = nn.Linear(2 * plan.lstm, plan.decoder)
         columns = -(-image_size[1] // PIXELS_A_COLUMN)
-        self.register_buffer("position", position_code(columns, 2 * plan.lstm) / 2, persistent=False)
+        # An absolute position would tie the model to one width.
+        position = None if preprocessing.any_width else position_code(columns, 2 * plan.lstm) / 2
+        self.register_buffer("position", position, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.resnet(channels_last(images))
-        columns = self.to_columns(features.permute(0, 3, 2, 1).flatten(2)) + self.position
+        columns = self.to_columns(features.permute(0, 3, 2, 1).flatten(2))
+        if self.position is not None:
+            columns = columns + self.position
         for lstm in self.lstms:
             columns = columns + lstm(columns)
         cells: Tensor = self.to_cells(columns)[:, None]
@@ -88,26 +95,28 @@ class ARN(nn.Module):
 
     def __init__(
         self,
-        charset: str = ALPHANUMERIC,
+        charset: str | Sequence[str] = ALPHANUMERIC,
         *,
         size: str = "base",
         image_size: Sequence[int] = (32, 100),
         channels: int = 1,
+        any_width: bool = False,
         max_length: int = 25,
         bidirectional: bool | None = None,
         cbam: bool = True,
         ctc_weight: float = 1.0,
+        orientation: bool = False,
     ) -> None:
         super().__init__()
         plan, tokenizer = preset(PLANS, size), Tokenizer(charset, max_length)
         directions = 2 if (plan.bidirectional if bidirectional is None else bidirectional) else 1
-        self.image_shape = (channels, *checked_image_size(image_size))
-        self.encoder = ColumnEncoder(plan, self.image_shape[1:], channels, cbam)
-        decoder = AttentionDecoder(tokenizer.classes, plan.decoder, plan.attention, directions)
-        self.head = TextHead(tokenizer, decoder, plan.decoder, ctc_weight)
+        self.preprocessing = Preprocessing(image_size, channels, any_width)  # type: ignore[arg-type]
+        self.encoder = ColumnEncoder(plan, self.preprocessing, cbam)
+        decoder = AttentionDecoder(tokenizer.classes, plan.decoder, plan.attention, directions, any_width)
+        self.head = TextHead(tokenizer, decoder, plan.decoder, ctc_weight, orientation)
 
     def forward(self, images: Tensor, targets: Tensor | None = None) -> Output:
-        check_images("ARN", images, self.encoder.to_cells.weight, *self.image_shape)
+        check_batch("ARN", images, self.encoder.to_cells.weight, self.preprocessing)
         if targets is not None:
             self.head.check_targets("ARN", targets, images)
         output: Output = self.head(self.encoder(images), targets)

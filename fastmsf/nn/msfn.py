@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
-from .checks import check_images, checked_image_size, preset
+from ..images.preprocessing import checked_image_size
+from .checks import check_images, preset
 from .conv_norm import ConvNorm, channels_last
 
 # Of the stem and the two multi-scale blocks.
-WIDTHS = {"base": (64, 128, 64), "small": (32, 64, 64), "tiny": (16, 32, 32)}
+WIDTHS = {"base": (64, 128, 64), "small": (32, 64, 64), "mini": (32, 64, 32), "tiny": (16, 32, 32)}
 # What the network looks at, whatever the input's size; it halves this twice, to 4×12.
 VIEW = (16, 50)
 # Small steps keep early training from throwing letters out of the frame. Words bend mostly in y.
@@ -42,14 +43,21 @@ class MSFN(nn.Module):
 
     Args:
         output_size: (height, width) of the result; the input's by default.
+        any_width: keep the image's proportions in the view, so that a line gets a column of offsets for
+            every quarter of its height, as a word does.
     """
 
     def __init__(
-        self, channels: int = 1, *, size: str = "base", output_size: Sequence[int] | None = None
+        self,
+        channels: int = 1,
+        *,
+        size: str = "base",
+        output_size: Sequence[int] | None = None,
+        any_width: bool = False,
     ) -> None:
         super().__init__()
         stem, first, second = preset(WIDTHS, size)
-        self.channels = channels
+        self.channels, self.any_width = channels, any_width
         self.output_size = None if output_size is None else checked_image_size(output_size)
         self.features = nn.Sequential(
             ConvNorm(channels, stem, 3, stride=2),
@@ -62,14 +70,22 @@ class MSFN(nn.Module):
             nn.init.zeros_(parameter)
 
     def offsets(self, images: Tensor) -> Tensor:
-        """(batch, 2, 3, 11) in (-1, 1), as `ops.offset_sample` takes them."""
+        """(batch, 2, 3, columns) in (-1, 1), as `ops.offset_sample` takes them."""
         check_images("MSFN", images, self.head.weight, self.channels, "height", "width")
-        view = F.avg_pool2d(images, (max(images.shape[2] // VIEW[0], 1), max(images.shape[3] // VIEW[1], 1)))
-        if view.shape[2:] != VIEW:
-            view = F.interpolate(view, VIEW, mode="bilinear")
-        field = self.head(self.features(channels_last(view)))
+        field = self.head(self.features(channels_last(self._view(images))))
         x, y = F.avg_pool2d(field.to(images.dtype), 2, stride=1).unbind(1)
-        return torch.stack([x * X_GAIN, y * Y_GAIN], 1).tanh()
+        x, y = (x * X_GAIN).tanh(), (y * Y_GAIN).tanh()
+        if self.any_width:  # offsets are shares of the width, and must mean the same pixels on any line
+            x = x * (images.shape[2] * VIEW[1] / VIEW[0]) / images.shape[3]
+        return torch.stack([x, y], 1)
+
+    def _view(self, images: Tensor) -> Tensor:
+        down = max(images.shape[2] // VIEW[0], 1)
+        across = down if self.any_width else max(images.shape[3] // VIEW[1], 1)
+        view = F.avg_pool2d(images, (down, across))
+        if view.shape[2] == VIEW[0] and (self.any_width or view.shape[3] == VIEW[1]):
+            return view
+        return F.interpolate(view, (VIEW[0], view.shape[3]) if self.any_width else VIEW, mode="bilinear")
 
     def forward(self, images: Tensor) -> Tensor:
         return ops.offset_sample(images, self.offsets(images), self.output_size)

@@ -48,7 +48,9 @@ class TextHead(nn.Module):
     symbol_axes: ClassVar[dict[str, int]] = {"ctc.weight": 0, "ctc.bias": 0}
     writing_directions: Tensor | None
 
-    def __init__(self, tokenizer: Tokenizer, decoder: Decoder, width: int, ctc_weight: float) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, decoder: Decoder, width: int, ctc_weight: float, orientation: bool = False
+    ) -> None:
         super().__init__()
         if not 0 <= ctc_weight < torch.inf:
             raise ValueError(f"ctc_weight must be zero or more, but got {ctc_weight!r}")
@@ -56,6 +58,7 @@ class TextHead(nn.Module):
         self.decoder = decoder
         self.ctc_weight = ctc_weight
         self.ctc = nn.Linear(width, self.classes) if ctc_weight else None
+        self.orientation = nn.Linear(width, 1) if orientation else None
         self.register_buffer("writing_directions", writing_directions(tokenizer.charset), persistent=False)
 
     def forward(self, cells: Tensor, targets: Tensor | None = None) -> Output:
@@ -65,8 +68,8 @@ class TextHead(nn.Module):
         lengths = word_lengths(ids)
         # Raising would need a host sync, so a bad id or a missing END shows as a NaN loss.
         invalid = (ids != targets).any() | (lengths == ids.shape[1]).any()
-        logits, surprise = self.teach(cells, ids, lengths)
-        loss = surprise.sum() / self.decoder.directions
+        logits, nll = self.teach(cells, ids, lengths)
+        loss = nll.sum() / self.decoder.directions
         if self.ctc is not None:
             ctc = ops.ctc_loss(self.ctc_logits(cells), self.to_visual_order(ids), lengths)
             loss = loss + self.ctc_weight * ctc.sum()
@@ -82,8 +85,8 @@ class TextHead(nn.Module):
         logits = self.decoder(cells, F.pad(wanted[..., :-1], (1, 0), value=END))
         wanted = wanted.masked_fill(torch.arange(steps, device=ids.device) > lengths[:, None], _IGNORED)
         flat = logits.flatten(0, 2).to(accumulation_dtype(logits))
-        surprise = F.cross_entropy(flat, wanted.flatten(), ignore_index=_IGNORED, reduction="none")
-        return logits, surprise.view(wanted.shape)
+        nll = F.cross_entropy(flat, wanted.flatten(), ignore_index=_IGNORED, reduction="none")
+        return logits, nll.view(wanted.shape)
 
     def ctc_logits(self, cells: Tensor) -> Tensor:
         """(batch, columns, classes), in the order drawn; see `to_visual_order`."""
@@ -91,6 +94,19 @@ class TextHead(nn.Module):
             raise ValueError("this model has no CTC head: it was built with ctc_weight=0")
         logits: Tensor = self.ctc(cells.squeeze(1) if cells.shape[1] == 1 else cells.mean(1))
         return logits
+
+    def upside_down_logits(self, cells: Tensor) -> Tensor:
+        """(batch,): the log of the odds that a crop is upside down, were both ways equally common."""
+        if self.orientation is None:
+            raise ValueError("this model cannot tell which way is up: it was built with orientation=False")
+        logits: Tensor = self.orientation(cells.mean((1, 2)))[:, 0]
+        return logits
+
+    def orientation_loss(self, upright: Tensor, upside_down: Tensor) -> Tensor:
+        """The cross-entropy of `upside_down_logits` on two batches of cells, which weigh the same."""
+        wrong = self.upside_down_logits(upright), -self.upside_down_logits(upside_down)
+        upright_nll, turned_nll = (F.softplus(each.to(accumulation_dtype(each))).mean() for each in wrong)
+        return (upright_nll + turned_nll) / 2
 
     def to_visual_order(self, ids: Tensor) -> Tensor:
         """Words as drawn from left to right, which is how CTC sees them. Its own inverse."""

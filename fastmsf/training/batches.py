@@ -43,7 +43,7 @@ class Batches:
         self.weights = [Fraction(weight) for _, weight in mixed]
         self.real_share = float(sum(self.weights[: len(real)]) / sum(self.weights))
         self.size, self.seed, self.rank, self.ranks = size, seed, rank, ranks
-        self.tokenizer, self.image_size, self.channels = model.tokenizer, model.image_size, model.channels
+        self.tokenizer, self.preprocessing = model.tokenizer, model.preprocessing
 
     def __getitem__(self, step: int) -> tuple[Batch, int]:
         number = step * self.ranks + self.rank
@@ -56,7 +56,14 @@ class Batches:
                 parts += self._real(source, index, np.arange(start, end))
                 real += end - start
             else:
-                parts.append(Batch(*source.batch(number, end - start, self.image_size, self.channels), []))
+                parts.append(
+                    Batch(
+                        *source.batch(
+                            number, end - start, self.preprocessing.image_size, self.preprocessing.channels
+                        ),
+                        [],
+                    )
+                )
         pixels = torch.cat([part.pixels for part in parts])
         labels = [label for part in parts for label in part.labels]
         return Batch(pixels, labels, [sample for part in parts for sample in part.skipped]), real
@@ -75,9 +82,7 @@ class Batches:
         spares = np.random.default_rng((self.seed, source, int(positions[0])))
         parts, missing, fruitless = [], len(positions), 0
         while missing:
-            parts.append(
-                load_batch(dataset, indices.tolist(), self.image_size, self.channels, self.tokenizer)
-            )
+            parts.append(load_batch(dataset, indices.tolist(), self.preprocessing, self.tokenizer))
             fruitless = 0 if parts[-1].labels else fruitless + missing
             if fruitless > _DRAWS_BEFORE_GIVING_UP:
                 reasons = describe_skipped(sorted({sample for part in parts for sample in part.skipped}), 2)

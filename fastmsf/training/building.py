@@ -4,20 +4,21 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._plumbing.text import printable
 from ..charset import PRINTABLE, named_charset
 from ..data import WordDataset
 from ..data.synth.texts import read_words
-from ..models import ARCHITECTURES, Recogniser, load
+from ..models import ARCHITECTURES, Recogniser
 from ..models.transfer import transfer
-from ..text import printable
-from .settings import BUNDLED, SYNTHETIC, Settings
+from ..pretrained import load
+from .settings import SYNTHETIC, Settings
 
 Say = Callable[[str], None]
 
 
 def load_source(settings: Settings) -> Recogniser | None:
     """The model to fine-tune, if any."""
-    return None if settings.init is None else load(None if settings.init == BUNDLED else settings.init)
+    return None if settings.init is None else load(settings.init)
 
 
 def build_model(

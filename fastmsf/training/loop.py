@@ -14,15 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._plumbing.files import StrPath
+from .._plumbing.text import printable
 from ..data import Skipped, describe_skipped
 from ..data.augment import augment
 from ..data.loading import Batch
 from ..evaluation import evaluate
-from ..files import StrPath
 from ..images import to_unit_range
 from ..models import Recogniser
 from ..nn.text_head import Output
-from ..text import printable
 from .building import Say
 from .meter import Meter, Status
 from .ranks import Ranks, joined

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from ..devices import choose_device
+from .._plumbing.devices import choose_device
 
 Value = TypeVar("Value")
 

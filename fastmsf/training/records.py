@@ -11,10 +11,10 @@ from PIL import Image
 from torch import Tensor
 
 from .. import ops
+from .._plumbing.files import replacing
 from ..data import Skipped
-from ..files import replacing
+from ..engines.inference import evaluating
 from ..models import Recogniser
-from ..models.inference import evaluating
 from .state import RunFolder
 
 _SAMPLES_SHOWN = 16

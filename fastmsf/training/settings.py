@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..files import StrPath
+from .._plumbing.files import StrPath
+from ..pretrained import is_name
 
 SYNTHETIC = "synthetic"
-BUNDLED = "bundled"
 _BOUNDS = ("steps", "epochs", "minutes")
 _CHOICES = {"optimizer": ("auto", "adamw", "muon"), "precision": ("auto", "bf16", "fp32")}
 _MAY_BE_ZERO = ("seed", "workers", "weight_decay")
@@ -114,7 +114,7 @@ def read_settings(recipe: StrPath | None, changes: dict[str, Any]) -> dict[str, 
 
 
 def _absolute(path: str) -> str:
-    return path if path in (SYNTHETIC, BUNDLED) else str(Path(path).expanduser().absolute())
+    return path if path == SYNTHETIC or is_name(path) else str(Path(path).expanduser().absolute())
 
 
 def _checked(name: str, value: Any, kind: Any) -> Any:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..files import StrPath, replacing
-from ..models import ARCHITECTURES, Recogniser, checkpoint
+from .._plumbing.files import StrPath, replacing
+from ..models import Recogniser, checkpoint, rebuild
 from .settings import Settings, read_settings
 
 _KIND = "training state"
@@ -78,8 +78,8 @@ class RunFolder:
                 weights[path[0]] = tensor
             else:
                 optimizer[int(path[0])][path[1]] = tensor
-        model = ARCHITECTURES[metadata["architecture"]](**json.loads(metadata["config"]))
-        model.load_state_dict(weights)
+        stored = checkpoint.Checkpoint(metadata["architecture"], json.loads(metadata["config"]), weights)
+        model = rebuild(stored, self.state)
         return State(model, dict(optimizer), Position(**json.loads(metadata["position"])))
 
 

@@ -10,8 +10,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from ..graphs import Graphs, can_capture
-from ..nn.checks import check_images
+from .._plumbing.graphs import Graphs, can_capture
+from ..nn.checks import check_batch
 from ..nn.text_head import Output
 from ..ops import current_backend
 from .gradients import FlatGradients
@@ -68,7 +68,7 @@ class TrainStep:
         self._fused_state: object = None
 
     def __call__(self, images: Tensor, labels: Sequence[str] | Tensor) -> Output:
-        check_images("TrainStep", images, self.gradients.flat, self.model.channels, *self.model.image_size)
+        check_batch("TrainStep", images, self.gradients.flat, self.model.preprocessing)
         targets = labels if isinstance(labels, Tensor) else self._encode(labels)
         self.model.head.check_targets("TrainStep", targets, images)
         variant = (

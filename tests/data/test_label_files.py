@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fastmsf.data import WordDataset
-from fastmsf.data.label_files import read_rows
+from fastmsf.data.formats.label_files import read_rows
 
 from .samples import contents, grey_png
 

@@ -6,8 +6,9 @@ from PIL import Image
 from fastmsf.charset import ALPHANUMERIC, Tokenizer
 from fastmsf.data import WordDataset
 from fastmsf.data.loading import batch_loader, load_batch
-from fastmsf.images import load_pixels
+from fastmsf.images import Preprocessing
 
+from ..samples import load_pixels
 from .samples import lmdb_records, write_list, write_records
 
 
@@ -19,7 +20,7 @@ def test_a_batch_has_the_pixels_that_reading_sees(tmp_path, channels, transform)
         tmp_path / "images/1.png"
     )
     pixels, labels, skipped = load_batch(
-        WordDataset(tmp_path, transform=transform), [1, 0], (32, 100), channels
+        WordDataset(tmp_path, transform=transform), [1, 0], Preprocessing((32, 100), channels)
     )
     expected = [load_pixels(tmp_path / f"images/{index}.png", (32, 100), channels) for index in (1, 0)]
     np.testing.assert_array_equal(pixels, expected)
@@ -30,7 +31,9 @@ def test_what_is_skipped_comes_back_with_its_reason(tmp_path):
     dataset = WordDataset(write_list(tmp_path, ["gone", "torn", "", "a-b", "lengthy", "Fine"]))
     (tmp_path / "images/0.png").unlink()
     (tmp_path / "images/1.png").write_bytes(b"torn")
-    pixels, labels, skipped = load_batch(dataset, range(6), (4, 4), 1, Tokenizer(ALPHANUMERIC, 5))
+    pixels, labels, skipped = load_batch(
+        dataset, range(6), Preprocessing((8, 8), 1), Tokenizer(ALPHANUMERIC, 5)
+    )
     assert (pixels[:, 0, 0, 0].tolist(), labels) == ([5], ["Fine"])
     reasons = [
         "missing image",
@@ -42,12 +45,12 @@ def test_what_is_skipped_comes_back_with_its_reason(tmp_path):
     assert [sample[:3] for sample in skipped] == [
         (at, dataset.name(at), reason) for at, reason in enumerate(reasons)
     ]
-    assert load_batch(dataset, [0], (4, 4), 3).pixels.shape == (0, 3, 4, 4)
+    assert load_batch(dataset, [0], Preprocessing((8, 8), 3)).pixels.shape == (0, 3, 8, 8)
 
 
 def test_the_loader_gives_every_sample_once(tmp_path):
     dataset = WordDataset(write_records(tmp_path, lmdb_records([str(level) for level in range(21)])))
-    batches = list(batch_loader(dataset, (4, 4), 1, batch_size=4, shuffle=True, num_workers=1))
+    batches = list(batch_loader(dataset, (8, 8), 1, batch_size=4, shuffle=True, num_workers=1))
     levels = [level for batch in batches for level in batch.pixels[:, 0, 0, 0].tolist()]
     assert levels == [int(label) for batch in batches for label in batch.labels]
     assert levels != sorted(levels) == list(range(21))

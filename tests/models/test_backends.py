@@ -9,8 +9,8 @@ import pytest
 import torch
 
 import fastmsf
+from fastmsf.diagnostics.op_cases import relative_error
 from fastmsf.models import ARCHITECTURES
-from fastmsf.op_cases import relative_error
 from fastmsf.ops import probe
 
 from ..ops.compare import DEVICE, recorded_launches

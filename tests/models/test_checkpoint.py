@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 
 import fastmsf
-from fastmsf.models import ARCHITECTURES
-from fastmsf.models.loading import BUNDLED
+from fastmsf.models import ARCHITECTURES, checkpoint
+from fastmsf.pretrained import checkpoint_path
 
 from ..samples import assert_same_weights, small_model
 
@@ -64,20 +64,34 @@ def test_damage_is_named(saved, damage):
         fastmsf.load(saved)
 
 
+def test_changed_metadata_fails_the_checksum(saved):
+    with safetensors.safe_open(saved, "pt") as file:
+        metadata = file.metadata()
+    metadata["charset"] = metadata["charset"][::-1]
+    saved.write_bytes(safetensors.torch.save(safetensors.torch.load(saved.read_bytes()), metadata))
+    with pytest.raises(ValueError, match="checksum"):
+        fastmsf.load(saved)
+
+
+STEPS = {"image_size": [32, 100], "channels": 1, "resize": "bilinear", "range": [-1, 1]}
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"format": "pt"}, "not a fastmsf model"),
-        ({"format_version": "2"}, "version 2.*upgrade"),
+        ({"format_version": "3"}, "version 3.*upgrade"),
         ({"architecture": "crnn"}, "crnn"),
         ({"charset": "ab"}, "size mismatch"),
-        ({"options": "{"}, "bad metadata"),
+        ({"options": "{"}, "damaged"),
+        ({"preprocessing": json.dumps(STEPS | {"resize": "pad"})}, "resize = 'pad'"),
+        ({"preprocessing": json.dumps(STEPS | {"range": [0, 1]})}, r"range = \[0, 1\]"),
+        ({"preprocessing": json.dumps(STEPS | {"widths": [100, 128]})}, "squeeze|widths"),
     ],
 )
 def test_foreign_metadata_is_named(saved, change, message):
-    with safetensors.safe_open(saved, "pt") as file:
-        metadata = file.metadata()
-    saved.write_bytes(safetensors.torch.save(safetensors.torch.load(saved.read_bytes()), metadata | change))
+    tensors, metadata = checkpoint.read_tensors(saved, "model")
+    checkpoint.write_tensors(saved, "model", tensors, metadata | change)
     with pytest.raises(ValueError, match=message):
         fastmsf.load(saved)
 
@@ -100,5 +114,5 @@ def test_released_sizes_keep_their_tensors(architecture, size, digest):
 
 
 def test_the_bundled_model_is_small_and_reads_printable_ascii():
-    assert BUNDLED.stat().st_size < 15_000_000
+    assert checkpoint_path("bundled").stat().st_size < 15_000_000
     assert sorted(fastmsf.load().charset) == list(map(chr, range(33, 127)))

@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 
 import fastmsf
-from fastmsf import graphs
-from fastmsf.models import reading
+from fastmsf._plumbing import graphs
 from fastmsf.models.transfer import transfer
 from fastmsf.pictures import draw_readings
+from fastmsf.reading import reader as reading
 
 from ..samples import WORDS, draw_word, random_images, small_model, write_words
 

@@ -13,7 +13,7 @@ from fontTools.agl import toUnicode
 from fontTools.ttLib import TTFont
 from PIL import Image, ImageDraw, ImageFont
 
-from ...files import StrPath
+from ..._plumbing.files import StrPath
 from .scripts import can_shape
 
 FONT_SUFFIXES = (".ttf", ".otf", ".ttc", ".otc")

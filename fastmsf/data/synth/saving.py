@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image
 
-from ...files import output_folder
+from ..._plumbing.files import output_folder
 from .source import SyntheticWords
 
 BATCH_SIZE = 128

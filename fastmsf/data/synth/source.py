@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._plumbing.files import StrPath
 from ...charset import PRINTABLE, Tokenizer, describe
-from ...files import StrPath
-from ...images import check_channels
+from ...images import Preprocessing
 from ..effects import Dice, photograph, relight
 from .fonts import load_fonts
 from .geometry import lay_out
@@ -84,7 +84,7 @@ class SyntheticWords:
                 f"synthetic words are {HEIGHTS[0]} to {HEIGHTS[-1]} pixels high and {WIDTHS[0]} to "
                 f"{WIDTHS[-1]} wide, but got {height}x{width}"
             )
-        check_channels(channels)
+        Preprocessing((32, 100), channels)
         if count < 0:
             raise ValueError(f"count cannot be negative, but got {count}")
         size = min(max(round(1.4 * height), 32), 128)

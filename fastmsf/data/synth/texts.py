@@ -12,7 +12,7 @@ from random import Random
 
 from fontTools.unicodedata import script
 
-from ...files import StrPath, read_utf8
+from ..._plumbing.files import StrPath, read_utf8
 from .scripts import is_attached, takes_marks
 
 BUILT_IN_WORDS = Path(__file__).with_name("words.txt")

@@ -7,11 +7,11 @@ from weakref import WeakValueDictionary
 
 import lmdb
 
-from ..images import MissingImage
+from ...images import MissingImage
+from ..skipped import UNREADABLE_LABEL, UnusableSample
 from .json_labels import json_line
 from .lmdb_file import check_whole
 from .rows import find_root, locate
-from .skipped import UNREADABLE_LABEL, UnusableSample
 
 DATA_FILE = "data.mdb"
 COUNT_KEY = b"num-samples"

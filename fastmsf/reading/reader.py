@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from ..files import StrPath
-from ..graphs import Graphs, can_capture
+from .._plumbing.files import StrPath
+from .._plumbing.graphs import Graphs, can_capture
+from ..engines.inference import evaluating, tuned_copy
+from ..engines.transcriber import Transcriber, Transcript
 from ..images import Picture, UnreadableImage, to_unit_range
 from .crops import TURNS, Crop, CropLoader
-from .inference import evaluating, tuned_copy
-from .transcriber import Transcriber, Transcript
 
 if TYPE_CHECKING:
-    from .recogniser import Recogniser
+    from ..models.recogniser import Recogniser
 
 # The most images and pixels in a batch. On a CPU, larger ones fall out of the cache.
 _CPU_BATCH, _GPU_BATCH = (64, 256 * 32 * 100), (1024, 1024 * 32 * 100)
@@ -82,7 +82,7 @@ class Reader:
             from .lexicon import prepared_lexicon
 
             self.lexicon = prepared_lexicon(lexicon, model.tokenizer, allowlist)
-        self.loader = CropLoader(model.image_size, model.channels, turn)
+        self.loader = CropLoader(model.preprocessing, turn)
         images, pixels = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
         self.batch_size = batch_size or min(max(pixels // math.prod(model.image_size), 1), images)
         self.autocast, self.on_error = autocast, on_error
@@ -117,7 +117,7 @@ class Reader:
             return self.transcriber.forward(images)
 
     def _is_preprocessed(self, pictures: object) -> bool:
-        shape = (self.loader.channels, *self.loader.image_size)
+        shape = (self.loader.preprocessing.channels, *self.loader.preprocessing.image_size)
         if (
             not isinstance(pictures, Tensor)
             or pictures.shape[1:] != shape

@@ -1,4 +1,4 @@
-"""The one way from a picture to pixels, for training, evaluation, reading and export."""
+"""Opening a file, an array or a tensor as a viewer would show it."""
 
 import io
 import os
@@ -68,40 +68,6 @@ def open_image(picture: Picture) -> Image.Image:
         cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
         is_path = isinstance(picture, (str, os.PathLike))
         raise UnreadableImage(f"{picture!s}: {cause}" if is_path else cause) from error
-
-
-def load_pixels(picture: Picture, image_size: tuple[int, int], channels: int) -> NDArray[np.uint8]:
-    """The picture stretched to `image_size` (height, width), as a uint8 array (channels, height, width).
-
-    Colour becomes grey before the one antialiased bilinear resize.
-    """
-    pixels = bytearray(pixel_bytes(open_image(picture), image_size, channels))
-    return np.ascontiguousarray(pixel_batch(pixels, image_size, channels)[0])
-
-
-def pixel_bytes(image: Image.Image, image_size: tuple[int, int], channels: int) -> bytes:
-    """The pixels of `load_pixels` for an image from `open_image`, to be joined for `pixel_batch`."""
-    check_channels(channels)
-    if channels == 1 and image.mode != "L":
-        image = image.convert("L")
-    height, width = image_size
-    image = image.resize((width, height), Image.Resampling.BILINEAR)
-    return (image.convert("RGB") if channels == 3 and image.mode == "L" else image).tobytes()
-
-
-def check_channels(channels: int) -> None:
-    if channels not in (1, 3):
-        raise ValueError(f"channels must be 1 (grey) or 3 (RGB), but got {channels!r}")
-
-
-def pixel_batch(joined: bytearray, image_size: tuple[int, int], channels: int) -> NDArray[np.uint8]:
-    """A view (images, channels, height, width). Channels stay last in memory, as the models want them."""
-    return np.frombuffer(joined, np.uint8).reshape(-1, *image_size, channels).transpose(0, 3, 1, 2)
-
-
-def to_unit_range(pixels: "Tensor") -> "Tensor":
-    """uint8 pixels as floats in [-1, 1]."""
-    return pixels.float().div_(127.5).sub_(1)
 
 
 def _decode(stream: BinaryIO) -> Image.Image:

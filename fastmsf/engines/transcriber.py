@@ -11,7 +11,7 @@ from ..nn.text_head import surest
 from ..nn.word_order import visual_steps
 
 if TYPE_CHECKING:
-    from .recogniser import Recogniser
+    from ..models.recogniser import Recogniser
 
 DECODERS = ("greedy", "both", "ctc")
 

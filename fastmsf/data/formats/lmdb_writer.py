@@ -6,7 +6,7 @@ from typing import Any
 
 import lmdb
 
-from ..files import StrPath, output_folder, replacing
+from ..._plumbing.files import StrPath, output_folder, replacing
 from .lmdb_source import COUNT_KEY, DATA_FILE, IMAGE_KEY, LABEL_KEY
 
 _BYTES_A_TRANSACTION = 16 << 20

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from . import ops
-from .nn import CBAM
-from .nn.attention_decoder import AttentionDecoder
-from .nn.bilstm import BiLSTM
-from .nn.conv_norm import ConvNorm
+from .. import ops
+from ..nn import CBAM
+from ..nn.attention_decoder import AttentionDecoder
+from ..nn.bilstm import BiLSTM
+from ..nn.conv_norm import ConvNorm
 
 
 class Call(NamedTuple):

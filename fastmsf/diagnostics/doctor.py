@@ -8,9 +8,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from . import __version__
+from .. import __version__
+from ..ops import current_backend, use_backend
 from .op_cases import SHAPES, TOLERANCES, Call, Inputs, relative_error
-from .ops import current_backend, use_backend
 
 
 class Check(NamedTuple):
@@ -43,7 +43,7 @@ def backend_on(device: torch.device) -> tuple[str, str]:
         return chosen, "chosen by name"
     if device.type != "cuda":
         return "reference", "the kernels need a CUDA card"
-    from .ops.probe import triton_obstacle
+    from ..ops.probe import triton_obstacle
 
     obstacle = triton_obstacle(device.index)
     return ("reference", obstacle) if obstacle else ("triton", "the card and Triton support it")

@@ -12,12 +12,12 @@ from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 from torch import Tensor
 
+from .._plumbing.files import StrPath, read_utf8
 from ..charset import Tokenizer
-from ..files import StrPath, read_utf8
 from ..nn.word_order import word_lengths
 
 if TYPE_CHECKING:
-    from .recogniser import Recogniser
+    from ..models.recogniser import Recogniser
 
 _SHORTLIST = 24
 _DISTANCES_AT_ONCE = 8_000_000
@@ -75,9 +75,9 @@ class Lexicon:
         for start in range(0, len(candidates), _SCORED_AT_ONCE):
             rows, words_scored, spellings = zip(*candidates[start : start + _SCORED_AT_ONCE], strict=True)
             ids = model.encode(spellings, trim=True)
-            surprise = model.head.teach(cells[list(rows)], ids, word_lengths(ids))[1].cpu()
-            totals = surprise.sum((0, 2)).tolist()
-            for row, word, total, steps in zip(rows, words_scored, totals, surprise[0], strict=True):
+            nll = model.head.teach(cells[list(rows)], ids, word_lengths(ids))[1].cpu()
+            totals = nll.sum((0, 2)).tolist()
+            for row, word, total, steps in zip(rows, words_scored, totals, nll[0], strict=True):
                 if row not in best or total < best[row]:
                     best[row], texts[row] = total, word
                     log_probs[row].zero_()[: len(steps)] = -steps

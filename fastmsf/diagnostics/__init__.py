@@ -1,0 +1,1 @@
+"""Checks of the kernels on the machine at hand."""

@@ -1,0 +1,1 @@
+"""What runs a network: pixels in, symbols and scores out."""

@@ -1,0 +1,32 @@
+"""The trained models in the package, by name."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .._plumbing.files import StrPath
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..models import Recogniser
+
+DEFAULT = "bundled"
+NAMES = (DEFAULT,)
+
+
+def is_name(model: object) -> bool:
+    """Only a str is a name, so `Path("bundled")` and "./bundled" are files."""
+    return isinstance(model, str) and model in NAMES
+
+
+def checkpoint_path(model: StrPath | None) -> StrPath:
+    """The file that a name stands for. A path stands for itself."""
+    model = DEFAULT if model is None else model
+    return Path(__file__).with_name(f"{model}.safetensors") if is_name(model) else model
+
+
+def load(path: StrPath | None = None, device: "torch.device | str" = "cpu") -> "Recogniser":
+    """The model of this name, or the one that `save` wrote to this file: in float32 and eval mode."""
+    from ..models import load_checkpoint
+
+    return load_checkpoint(checkpoint_path(path)).to(device).eval()
