@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 _MOMENTUM = 0.95
 # The published quintic: five rounds take every singular value near 1.
@@ -12,37 +13,61 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ADAMW_UPDATE_SIZE = 0.2
 
 
-class MuonAdamW(torch.optim.AdamW):
-    """AdamW, except that groups marked `orthogonal` step along their orthogonalised momentum.
+class MuonAdamW(torch.optim.Optimizer):
+    """Groups marked `orthogonal` step along their orthogonalised momentum, and the others by AdamW.
 
     A convolution counts as one matrix, and a 3-D parameter as a stack of them.
     """
 
-    def __init__(self, groups: list[dict[str, Any]], precision: torch.dtype, **options: Any) -> None:
-        super().__init__(groups, **options)
+    def __init__(
+        self,
+        groups: list[dict[str, Any]],
+        precision: torch.dtype,
+        *,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.99),
+        fused: bool = True,
+    ) -> None:
+        super().__init__(groups, {"lr": lr, "betas": betas, "fused": fused})
         self.precision = precision
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        groups = self.param_groups
-        for group in groups:
-            if group["orthogonal"]:
-                self._orthogonal_step(group)
-        self.param_groups = [group for group in groups if not group["orthogonal"]]
-        try:
-            super().step()
-        finally:
-            self.param_groups = groups
+        for group in self.param_groups:
+            update = self._orthogonal_step if group["orthogonal"] else self._adamw_step
+            update(group, [parameter for parameter in group["params"] if parameter.grad is not None])
 
-    def _orthogonal_step(self, group: dict[str, Any]) -> None:
+    def _adamw_step(self, group: dict[str, Any], parameters: list[Any]) -> None:
+        states = [self.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                state["step"] = parameter.new_zeros((), dtype=torch.float32)
+                state.update(exp_avg=torch.zeros_like(parameter), exp_avg_sq=torch.zeros_like(parameter))
+        adamw(
+            parameters,
+            [parameter.grad for parameter in parameters],
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=group["fused"],
+            amsgrad=False,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            lr=group["lr"],
+            weight_decay=group["weight_decay"],
+            eps=1e-8,
+            maximize=False,
+        )
+
+    def _orthogonal_step(self, group: dict[str, Any], parameters: list[Any]) -> None:
         by_shape = defaultdict(list)
-        for parameter in group["params"]:
-            if parameter.grad is not None:
-                state = self.state[parameter]
-                if not state:
-                    state.update(step=parameter.new_zeros(()), momentum=torch.zeros_like(parameter))
-                momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
-                by_shape[parameter.shape].append((parameter, parameter.grad.lerp(momentum, _MOMENTUM)))
+        for parameter in parameters:
+            state = self.state[parameter]
+            if not state:
+                state["momentum"] = torch.zeros_like(parameter)
+            momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
+            by_shape[parameter.shape].append((parameter, parameter.grad.lerp(momentum, _MOMENTUM)))
         for shape, pairs in by_shape.items():
             stack = torch.stack([direction for _, direction in pairs])
             matrices = stack.flatten(2) if len(shape) == 4 else stack.flatten(0, -3)

@@ -65,7 +65,7 @@ class TrainStep:
         differentiate = partial(_differentiate, self.model, self.gradients, bfloat16)
         self._graphs = Graphs(differentiate, undo=self._statistics.restore)
         self._fuses = type(optimizer) in (torch.optim.Adam, torch.optim.AdamW)
-        self._fused_state: object = None
+        self._laid_out: object = None
 
     def __call__(self, images: Tensor, labels: Sequence[str] | Tensor) -> Output:
         check_batch("TrainStep", images, self.gradients.flat, self.model.preprocessing)
@@ -108,11 +108,15 @@ class TrainStep:
         if self.clip is not None:
             self.gradients.gradients.mul_((self.clip / self.gradient_norm).clamp(max=1).nan_to_num(1.0))
         self.gradients.attach()
+        if self._laid_out is not self.optimizer.state:  # `load_state_dict` brings new state
+            self._laid_out = self.optimizer.state
+            _lay_out_state(self.optimizer, self._fuses)
         if not self._fuses:
             if finite:
                 self.optimizer.step()
             return
-        self._fuse()
+        for group in self.optimizer.param_groups:
+            group.update(fused=True, foreach=False)
         # GradScaler's channel to fused optimisers: they skip the update on the device.
         self.optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
         try:
@@ -120,18 +124,17 @@ class TrainStep:
         finally:
             del self.optimizer.found_inf  # type: ignore[attr-defined]
 
-    def _fuse(self) -> None:
-        for group in self.optimizer.param_groups:
-            group.update(fused=True, foreach=False)
-        # `load_state_dict` brings new state, and fused kernels need it laid out as the parameters are.
-        if self._fused_state is not self.optimizer.state:
-            self._fused_state = self.optimizer.state
-            for parameter, state in self.optimizer.state.items():
-                for name, value in state.items():
-                    if name == "step":
-                        state[name] = value.to(parameter.device, torch.float32)
-                    else:
-                        state[name] = torch.empty_like(parameter).copy_(value)
+
+def _lay_out_state(optimizer: torch.optim.Optimizer, fuses: bool) -> None:
+    """Give moments their parameters' strides and device. Fused kernels pair them by memory order alone."""
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            state = optimizer.state.get(parameter, {})
+            for name, value in state.items():
+                if name == "step" and (fuses or group.get("fused")):
+                    state[name] = value.to(parameter.device, torch.float32)
+                elif name != "step" and isinstance(value, Tensor) and value.shape == parameter.shape:
+                    state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def _differentiate(

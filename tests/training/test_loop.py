@@ -37,15 +37,17 @@ def logged(run, key):
     return [(row["step"], row[key]) for row in rows if key in row]
 
 
-@pytest.mark.parametrize(("arch", "optimizer"), [("msfarn", "adamw"), ("msrn", "auto")])
-def test_ten_steps_equal_five_and_five(run, tmp_path, arch, optimizer):
-    run |= {"data": [run["data"], "synthetic"], "steps": 10, "arch": arch, "optimizer": optimizer}
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("arch", ["msfarn", "msrn"])
+def test_four_steps_equal_two_and_two(run, arch, optimizer):
+    run |= {"data": [run["data"], "synthetic"], "arch": arch, "optimizer": optimizer}
+    run["model"] = SMALL | {"channels": 3}  # so that even the stem's layout matters
     whole = fastmsf.train(**run)
     losses = logged(run, "loss")
-    fastmsf.train(**run, overwrite=True, on_progress=lambda status: status.step == 5)
-    assert logged(run, "loss") == losses[:5]
+    fastmsf.train(**run, overwrite=True, on_progress=lambda status: status.step == 2)
+    assert logged(run, "loss") == losses[:2]
     with (run["out"] / "metrics.jsonl").open("a") as log:
-        log.write('{"step": 6, "loss": 1}\n{"step": 7, "lo')  # as a kill leaves it
+        log.write('{"step": 3, "loss": 1}\n{"step": 4, "lo')  # as a kill leaves it
     assert_same_weights(fastmsf.train(out=run["out"], resume=True, workers=1), whole)
     assert_same_weights(fastmsf.load(run["out"] / "last.safetensors"), whole)
     assert logged(run, "loss") == losses

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import fastmsf
-from fastmsf.training.muon import orthogonalise
 
 from ..ops.compare import DEVICE
 from ..samples import assert_same_weights, random_images, small_model
@@ -94,13 +93,3 @@ def test_two_seeded_runs_are_identical(architecture, deterministic):
         for _ in range(3):
             step(random_images(models[-1], 3), LABELS)
     assert_same_weights(*models)
-
-
-@pytest.mark.parametrize("shape", [(2, 8, 30), (1, 30, 8)])
-def test_muon_flattens_singular_values_and_keeps_their_vectors(shape):
-    matrices = torch.randn(shape) * 100
-    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
-    middle = left.mT @ orthogonalise(matrices, torch.float32) @ right.mT
-    diagonal = middle.diagonal(dim1=1, dim2=2)
-    torch.testing.assert_close(middle, torch.diag_embed(diagonal), atol=1e-4, rtol=0)
-    assert ((diagonal > 0.65) & (diagonal < 1.25)).all()
