@@ -1,6 +1,6 @@
 """What all kernels share: launching, the target card, and arithmetic that keeps NaN."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -29,15 +29,18 @@ class Card(NamedTuple):
 
 
 def card(tensor: torch.Tensor) -> Card:
-    """The card that kernels on `tensor` run on. The interpreter stands in for an H100."""
-    if INTERPRETED:
-        return Card(90, 132, 232_448)
-    return _card(_driver(), tensor.device)
+    """The card that kernels on `tensor` run on."""
+    return card_at(tensor.get_device())
+
+
+def card_at(device_index: int) -> Card:
+    """-1 is the current card. The interpreter stands in for an H100."""
+    return Card(90, 132, 232_448) if INTERPRETED else _card(_driver(), device_index)
 
 
 @cache
-def _card(driver: Any, device: torch.device) -> Card:
-    with torch.cuda.device(device.index if device.type == "cuda" else -1):
+def _card(driver: Any, device_index: int) -> Card:
+    with torch.cuda.device(device_index):
         properties = driver.utils.get_device_properties(driver.get_current_device())
         arch = driver.get_current_target().arch
     return Card(arch, properties["multiprocessor_count"], properties["max_shared_mem"])
@@ -51,6 +54,11 @@ def _driver() -> Any:
             "the triton back end found no GPU; use the auto back end, "
             "or set TRITON_INTERPRET=1 to interpret the kernels (slowly)"
         ) from error
+
+
+def may_be_captured(tensor: torch.Tensor) -> bool:
+    """CUDA graphs are warmed up and captured on side streams, never on the default one."""
+    return not INTERPRETED and bool(_driver().get_current_stream(tensor.get_device()))
 
 
 @contextmanager
@@ -68,18 +76,49 @@ def is_shapes_only() -> bool:
     return not _launching.get()
 
 
-def launch(
-    kernel: Any, programs: int | tuple[int, ...], first: torch.Tensor, *args: Any, **meta: Any
-) -> None:
-    """Run `kernel` on the device of its first argument. Batch-sized counts belong on grid axis 0."""
+def launch(kernel: Any, programs: int | tuple[int, ...], first: torch.Tensor, *args: Any, **meta: Any) -> Any:
+    """Run `kernel` on the device of its first argument, and return what Triton compiled, if anything.
+
+    Batch-sized counts belong on grid axis 0.
+    """
     grid = programs if isinstance(programs, tuple) else (programs,)
     if not _launching.get() or 0 in grid:
-        return
+        return None
     if not first.is_cuda and not INTERPRETED:
         _driver()
     # Triton launches on the current device, wherever the tensors are.
     with torch.cuda.device(first.get_device()):
-        kernel.run(first, *args, grid=grid, warmup=False, **meta)
+        return kernel.run(first, *args, grid=grid, warmup=False, **meta)
+
+
+def signature(*tensors: torch.Tensor | None) -> tuple[Hashable, ...]:
+    """All that a compiled kernel assumes of these tensors besides their shapes, to key a `Prepared` by."""
+    driver = None if INTERPRETED else _driver()
+    return driver, *[
+        None if each is None else (each.stride(), each.dtype, each.get_device(), each.data_ptr() % 16)
+        for each in tensors
+    ]
+
+
+class Prepared:
+    """A launch whose grid and trailing arguments are fixed. It takes a third of the host time of `launch`.
+
+    Only the first call lets Triton look at the tensors, so all calls must have one `signature`.
+    """
+
+    def __init__(self, kernel: Any, grid: tuple[int, int, int], *trailing: Any, **options: Any) -> None:
+        self.kernel, self.grid, self.trailing, self.options = kernel, grid, trailing, options
+        self.start: Callable[..., None] | None = None
+
+    def __call__(self, first: torch.Tensor, *others: Any) -> None:
+        if self.start is None:
+            compiled = launch(self.kernel, self.grid, first, *others, *self.trailing, **self.options)
+            self.start = None if compiled is None else compiled[self.grid]
+        elif not first.is_cuda or first.get_device() == torch.cuda.current_device():
+            self.start(first, *others, *self.trailing)
+        else:
+            with torch.cuda.device(first.get_device()):
+                self.start(first, *others, *self.trailing)
 
 
 def cdiv(size: int, block: int) -> int:
@@ -92,9 +131,9 @@ def power_of_two(size: int) -> int:
     return 1 << max(int(size) - 1, 0).bit_length()
 
 
-def accumulator(*tensors: torch.Tensor) -> tuple[torch.dtype, tl.dtype]:
+def accumulator(*tensors: torch.Tensor | None) -> tuple[torch.dtype, tl.dtype]:
     """The type to compute in, for PyTorch and for Triton: float64 if any tensor is, else float32."""
-    if torch.float64 in [tensor.dtype for tensor in tensors]:
+    if torch.float64 in [tensor.dtype for tensor in tensors if tensor is not None]:
         return torch.float64, tl.float64
     return torch.float32, tl.float32
 

@@ -5,7 +5,7 @@ from typing import TypeGuard
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from ..ops.norm_act import Running, norm_act, op
+from ..ops.norm_act import Running, is_faster_fused, norm_act
 
 Pair = int | tuple[int, int]
 
@@ -23,7 +23,7 @@ class ConvNorm(nn.Module):
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         raw, norm = self.conv(x), self.norm
-        if op.takes_kernels(raw) and _is_ordinary(norm):
+        if is_faster_fused(raw) and _is_ordinary(norm):
             running = _running(norm)
             training = norm.training or running is None
             return norm_act(raw, norm.weight, norm.bias, residual, running, training, norm.eps, self.relu)
@@ -45,8 +45,12 @@ class ConvNorm(nn.Module):
 
 def _is_ordinary(norm: nn.Module) -> TypeGuard[nn.BatchNorm2d]:
     """Whether nothing is lost by not calling `norm`: it is not synchronised, replaced, pruned or watched."""
+    # PyTorch lists hooks only privately. If a release renames those lists, the norm is simply called.
     return type(norm) is nn.BatchNorm2d and not (
-        norm._forward_pre_hooks or norm._forward_hooks or norm._backward_pre_hooks or norm._backward_hooks
+        getattr(norm, "_forward_pre_hooks", True)
+        or getattr(norm, "_forward_hooks", True)
+        or getattr(norm, "_backward_pre_hooks", True)
+        or getattr(norm, "_backward_hooks", True)
     )
 
 

@@ -29,9 +29,9 @@ def check_ids(op: str, beside: Tensor, **tensors: Tensor) -> None:
 
 
 def check_device(op: str, **tensors: Tensor) -> None:
-    first = next(iter(tensors))
-    device = tensors[first].device
-    for name, tensor in tensors.items():
+    (first, tensor), *others = tensors.items()
+    device = tensor.device
+    for name, tensor in others:
         if tensor.device != device:
             raise ValueError(f"{op}: {name} is on device {tensor.device}, but {first} is on {device}")
 

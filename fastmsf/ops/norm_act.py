@@ -1,11 +1,12 @@
 """Batch norm, an optional residual and ReLU, fused."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .backend import current_backend
 from .checks import accumulation_dtype, check_device, check_floats, check_shape
 from .dispatch import Op
 
@@ -60,10 +61,18 @@ def norm_act(
     options = training, float(momentum or 0), momentum is None, eps, relu
     if training and torch.compiler.is_compiling() and op.takes_kernels(x):
         # An operator that has a gradient may not write to its arguments, so the graph does it.
-        out, moments = op.custom_op(True, x, weight, bias, residual, None, None, None, *options)
+        strict = current_backend() == "triton"
+        out, moments = op.custom_op(strict, True, x, weight, bias, residual, None, None, None, *options)
         _track(running, x, moments[0], moments[1])
         return out
     return op(x, weight, bias, residual, mean, var, batches, *options)
+
+
+def is_faster_fused(x: Tensor) -> bool:
+    """Whether a caller that holds an `nn.BatchNorm2d` should take `norm_act` for this map instead."""
+    return op.takes_kernels(x) and (
+        torch.compiler.is_compiling() or current_backend() == "triton" or op.kernels.worth_the_host_time(x)
+    )
 
 
 def _check(x: Tensor, residual: Tensor | None, vectors: dict[str, Tensor], training: bool) -> None:
@@ -117,4 +126,23 @@ def _unsupported(x: Tensor, *_: object) -> str | None:
     return None
 
 
-op = Op("norm_act", reference, buffers=3, unsupported=_unsupported)
+class _NormAct(Op[..., Tensor]):
+    """The kept mean and variance are needed even without the kernels: they stand for the buffers."""
+
+    def plain_forward(self, keep: bool, *args: Any) -> list[Tensor]:
+        results = super().plain_forward(keep, *args)
+        x, _, _, _, mean, var, _, training, *_ = args
+        if keep:
+            if training:
+                var, mean = torch.var_mean(x.to(results[1].dtype), (0, 2, 3))
+            results[1][0], results[1][1] = mean, var
+        return results
+
+    def plain_backward(
+        self, grad: Tensor, kept: list[Tensor], needs: list[bool], *args: Any
+    ) -> list[Tensor | None]:
+        mean, var, _ = kept[0]
+        return super().plain_backward(grad, kept, needs, *args[:4], mean, var, *args[6:])
+
+
+op = _NormAct("norm_act", reference, buffers=3, unsupported=_unsupported)

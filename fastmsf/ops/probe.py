@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from importlib import import_module
 
 import torch
 
@@ -15,12 +16,21 @@ def triton_obstacle(device_index: int) -> str | None:
     if major < 8:
         return f"Triton needs sm_80 or newer, and this card is sm_{major}{minor}"
     try:
-        import triton
+        from ..kernels.common import card_at
 
         # Starting the driver builds a C extension, which needs a compiler and Python.h.
-        triton.runtime.driver.active.get_current_target()
+        card_at(device_index)
     except Exception as error:
         return f"Triton cannot start ({type(error).__name__}: {error})"
+    return None
+
+
+@cache
+def _import_obstacle(op: str) -> str | None:
+    try:
+        import_module(f"fastmsf.kernels.{op}")
+    except Exception as error:
+        return f"the {op} kernels cannot be loaded ({type(error).__name__}: {error})"
     return None
 
 
@@ -30,7 +40,7 @@ def _warn_once(obstacle: str) -> None:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def triton_runs(device_index: int) -> bool:
-    if obstacle := triton_obstacle(device_index):
+def triton_runs(device_index: int, op: str) -> bool:
+    if obstacle := triton_obstacle(device_index) or _import_obstacle(op):
         _warn_once(obstacle)
     return obstacle is None

@@ -38,9 +38,10 @@ def _through_relu(
 
 @triton.jit(do_not_specialize=["batch"])
 def norm_act_sums(
-    x: Pointer, x_strides: Ints, residual: Pointer, residual_strides: Ints, grad: Pointer, grad_strides: Ints,
-    grad_residual: Pointer, out_strides: Ints, weight: Pointer, bias: Pointer, steps: Ints,
-    moments: Pointer, shares: Pointer, batch: Scalar, size: Ints, RELU: tl.constexpr, PLAN: tl.constexpr,
+    x: Pointer, residual: Pointer, grad: Pointer, weight: Pointer, bias: Pointer, moments: Pointer,
+    shares: Pointer, grad_residual: Pointer,
+    x_strides: Ints, residual_strides: Ints, grad_strides: Ints, out_strides: Ints, steps: Ints,
+    RELU: tl.constexpr, batch: Scalar, size: Ints, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     own = owned_region(batch, size, PLAN)
     ROWS: tl.constexpr = PLAN.rows if residual is None else PLAN.rows // 2  # three whole tiles would spill
@@ -68,13 +69,13 @@ def norm_act_sums(
 
 @triton.jit(do_not_specialize=["batch"])
 def norm_act_backward(
-    x: Pointer, x_strides: Ints, residual: Pointer, residual_strides: Ints, grad: Pointer, grad_strides: Ints,
-    grad_x: Pointer, out_strides: Ints, weight: Pointer, bias: Pointer, steps: Ints,
-    moments: Pointer, shares: Pointer, grad_weight: Pointer, grad_bias: Pointer, batch: Scalar, size: Ints,
-    TRAINING: tl.constexpr, RELU: tl.constexpr, PLAN: tl.constexpr,
+    x: Pointer, residual: Pointer, grad: Pointer, weight: Pointer, bias: Pointer, moments: Pointer,
+    shares: Pointer, grad_x: Pointer, grad_weight: Pointer, grad_bias: Pointer,
+    x_strides: Ints, residual_strides: Ints, grad_strides: Ints, out_strides: Ints, steps: Ints,
+    TRAINING: tl.constexpr, RELU: tl.constexpr, batch: Scalar, size: Ints, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     own = owned_region(batch, size, PLAN)
-    row = own.first_row + tl.arange(0, PLAN.rows)
+    row = own.end_row - PLAN.rows + tl.arange(0, PLAN.rows)
     value, incoming = read(x, x_strides, row, own, PLAN), read(grad, grad_strides, row, own, PLAN)
     mean, inverse_deviation, scale, shift = _recall(moments, weight, bias, steps, own)
     if shares is not None:
@@ -87,11 +88,11 @@ def norm_act_backward(
         count = tl.maximum(own.rows, 1).to(mean.dtype)
         offset, slope = of_bias / count, of_weight * inverse_deviation / count
 
-    for first_row in range(own.first_row, own.end_row, PLAN.rows):
-        row = first_row + tl.arange(0, PLAN.rows)
+    for end_row in range(own.end_row, own.first_row, -PLAN.rows):
+        row = end_row - PLAN.rows + tl.arange(0, PLAN.rows)
         extra = read(residual, residual_strides, row, own, PLAN)
-        next_value = read(x, x_strides, row + PLAN.rows, own, PLAN)
-        next_incoming = read(grad, grad_strides, row + PLAN.rows, own, PLAN)
+        next_value = read(x, x_strides, row - PLAN.rows, own, PLAN)
+        next_incoming = read(grad, grad_strides, row - PLAN.rows, own, PLAN)
         centred = value.to(mean.dtype) - mean[None, :]
         passed = _through_relu(incoming, centred, scale, shift, extra, RELU)
         if TRAINING:

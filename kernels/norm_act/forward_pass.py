@@ -7,6 +7,7 @@ from ..common import Ints, Pointer, Scalar, Tile, only_if, relu
 from .parts import (
     MAX_PARTS,
     Region,
+    after_shares,
     before_relu,
     owned_region,
     read,
@@ -30,14 +31,9 @@ def _merge(count: Tile, mean: Tile, squares: Tile, total: Scalar) -> tuple[Tile,
 
 @triton.jit(do_not_specialize=["batch"])
 def norm_act_moments(
-    x: Pointer,
-    strides: Ints,
-    shares: Pointer,
-    batches: Pointer,
-    batch: Scalar,
-    size: Ints,
-    PLAN: tl.constexpr,
-) -> None:
+    x: Pointer, shares: Pointer, batches: Pointer,
+    strides: Ints, batch: Scalar, size: Ints, PLAN: tl.constexpr,
+) -> None:  # fmt: skip
     own = owned_region(batch, size, PLAN)
     LANES: tl.constexpr = PLAN.rows // 2
     mean = tl.full((LANES, PLAN.channels), 0, shares.dtype.element_ty)
@@ -54,10 +50,10 @@ def norm_act_moments(
             squares += apart * (value - mean)
     part_mean, part_squares = _merge(count, mean, squares, own.end_row - own.first_row)
     write_share(shares, part_mean, part_squares, own)
-    # Counted here, a launch before the programs that read it.
+    # A copy that all programs of the next launch can read, while one of them counts this batch.
     if batches is not None:  # noqa: SIM102
         if tl.program_id(0) + tl.program_id(1) == 0:
-            tl.store(batches, tl.load(batches) + 1)
+            tl.store(after_shares(shares, own), tl.load(batches) + 1)
 
 
 @triton.jit
@@ -68,14 +64,17 @@ def _track(running: Pointer, stride: Scalar, latest: Tile, share: Scalar, own: R
 
 @triton.jit(do_not_specialize=["batch"])
 def norm_act_forward(
-    x: Pointer, x_strides: Ints, residual: Pointer, residual_strides: Ints, out: Pointer, out_strides: Ints,
-    weight: Pointer, bias: Pointer, running_mean: Pointer, running_var: Pointer, steps: Ints,
-    batches: Pointer, shares: Pointer, moments: Pointer, momentum: Scalar, batch: Scalar, size: Ints,
-    EPS: tl.constexpr, RELU: tl.constexpr, ACC: tl.constexpr, PLAN: tl.constexpr,
+    x: Pointer, residual: Pointer, weight: Pointer, bias: Pointer, running_mean: Pointer,
+    running_var: Pointer, batches: Pointer, out: Pointer, shares: Pointer, moments: Pointer, momentum: Scalar,
+    x_strides: Ints, residual_strides: Ints, out_strides: Ints, steps: Ints,
+    CUMULATIVE: tl.constexpr, EPS: tl.constexpr, RELU: tl.constexpr, ACC: tl.constexpr,
+    batch: Scalar, size: Ints, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Uses the batch's `shares` if given. With `batches`, running statistics are plain averages."""
+    """Uses the batch's `shares` if given. Only this launch writes to buffers, so a failure changes none."""
     own = owned_region(batch, size, PLAN)
-    row = own.first_row + tl.arange(0, PLAN.rows)
+    # Without a residual, one tile must hold all the bytes in flight.
+    ROWS: tl.constexpr = 2 * PLAN.rows if residual is None else PLAN.rows
+    row = own.end_row - ROWS + tl.arange(0, ROWS)
     # Each tile is asked for a step early: the first arrives while the statistics are pooled.
     value, extra = read(x, x_strides, row, own, PLAN), read(residual, residual_strides, row, own, PLAN)
     scale, shift = read_vector(weight, steps[0], 1.0, own, ACC), read_vector(bias, steps[1], 0.0, own, ACC)
@@ -102,14 +101,16 @@ def norm_act_forward(
             tl.store(moments + own.channels + own.channel, unbiased, own.has_channel)
             tl.store(moments + 2 * own.channels + own.channel, inverse_deviation, own.has_channel)
         if shares is not None and running_mean is not None:
-            share = momentum if batches is None else 1.0 / tl.load(batches).to(ACC)
+            share = 1.0 / tl.load(after_shares(shares, own)) if CUMULATIVE else momentum
             _track(running_mean, steps[2], mean, share, own)
             _track(running_var, steps[3], unbiased, share, own)
+            if tl.program_id(0) == 0:
+                tl.store(batches, tl.load(batches) + 1)
 
-    for first_row in range(own.first_row, own.end_row, PLAN.rows):
-        row = first_row + tl.arange(0, PLAN.rows)
-        next_value = read(x, x_strides, row + PLAN.rows, own, PLAN)
-        next_extra = read(residual, residual_strides, row + PLAN.rows, own, PLAN)
+    for end_row in range(own.end_row, own.first_row, -ROWS):
+        row = end_row - ROWS + tl.arange(0, ROWS)
+        next_value = read(x, x_strides, row - ROWS, own, PLAN)
+        next_extra = read(residual, residual_strides, row - ROWS, own, PLAN)
         result = before_relu(value.to(ACC) - mean[None, :], scale, shift, extra)
         write(out, out_strides, row, relu(result) if RELU else result, own, PLAN)
         value, extra = next_value, next_extra

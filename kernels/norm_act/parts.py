@@ -54,7 +54,7 @@ def locate(
             strides, row % own.pixels, own.width
         )
     at = tensor + down[:, None] + own.channel.to(tl.int64)[None, :] * strides[1]
-    return at, (row < own.end_row)[:, None] & own.has_channel[None, :]
+    return at, ((row >= own.first_row) & (row < own.end_row))[:, None] & own.has_channel[None, :]
 
 
 @triton.jit
@@ -99,6 +99,11 @@ def read_shares(shares: Pointer, own: Region) -> tuple[Tile, Tile]:
     at = shares + part.to(tl.int64) * 2 * own.channels + own.channel[None, :]
     inside = (part < tl.num_programs(1)) & own.has_channel[None, :]
     return tl.load(at, inside, 0.0), tl.load(at + own.channels, inside, 0.0)
+
+
+@triton.jit
+def after_shares(shares: Pointer, own: Region) -> Pointer:
+    return shares + tl.num_programs(1).to(tl.int64) * 2 * own.channels
 
 
 @triton.jit

@@ -124,9 +124,9 @@ def test_forward_and_backward_compile_to_one_graph(architecture):
 @pytest.mark.parametrize(("capability", "accepted"), [((7, 5), False), ((8, 0), True)])
 def test_auto_declines_old_cards_with_one_warning(monkeypatch, recwarn, capability, accepted):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
-    monkeypatch.setattr("triton.runtime.driver", mock.Mock())
+    monkeypatch.setattr("fastmsf.kernels.common.card_at", mock.Mock())
     card = 100 + capability[0]
-    assert [probe.triton_runs(card), probe.triton_runs(card)] == [accepted] * 2
+    assert [probe.triton_runs(card, "cbam"), probe.triton_runs(card, "norm_act")] == [accepted] * 2
     assert ["sm_75" in str(warning.message) for warning in recwarn] == [True] * (not accepted)
 
 

@@ -1,6 +1,8 @@
 """The one way that tests compare an op with its equation, and watch what it launches."""
 
 from contextlib import contextmanager
+from importlib import import_module
+from itertools import count
 from unittest import mock
 
 import torch
@@ -94,6 +96,8 @@ def recorded_launches(execute=True, watch=None):
     from triton import JITFunction, knobs
     from triton.runtime.interpreter import InterpretedFunction
 
+    from fastmsf.kernels.common import Prepared
+
     kind = InterpretedFunction if knobs.runtime.interpret else JITFunction
     run, launches = kind.run, Launches(watch)
 
@@ -106,5 +110,40 @@ def recorded_launches(execute=True, watch=None):
         finally:
             launches.inside_kernel = False
 
-    with mock.patch.object(kind, "run", record), launches:
+    def unprepared(prepared, *args):
+        prepared.start = None
+        call(prepared, *args)
+
+    call = Prepared.__call__
+    with (
+        mock.patch.object(kind, "run", record),
+        mock.patch.object(Prepared, "__call__", unprepared),
+        launches,
+    ):
         yield launches
+
+
+@contextmanager
+def failing_kernels(op, direction, error=None, after=0):
+    """`auto` as on a GPU, where launches in one direction fail after the first `after`. Lists failures."""
+    launcher, failures, numbers = getattr(op.kernels, direction), [], count()
+
+    def refuse(name, operator, *_):
+        if operator is None and next(numbers) >= after:
+            failures.append(name)
+            raise error or RuntimeError("no room")
+
+    def failing(*args):
+        with recorded_launches(watch=refuse):
+            return launcher(*args)
+
+    def chosen(*args):
+        return launcher(*args) if common.is_shapes_only() else failing(*args)
+
+    common = import_module("fastmsf.kernels.common")
+    with (
+        mock.patch.object(op, "failed", False),
+        mock.patch.object(op, "takes_kernels", lambda *_: True),
+        mock.patch.object(op.kernels, direction, chosen),
+    ):
+        yield failures

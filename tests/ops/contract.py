@@ -8,7 +8,14 @@ import torch
 
 import fastmsf
 
-from .compare import DEVICE, assert_matches_equation, is_float, recorded_launches, with_gradients
+from .compare import (
+    DEVICE,
+    assert_matches_equation,
+    failing_kernels,
+    is_float,
+    recorded_launches,
+    with_gradients,
+)
 from .dry_run import compiled_variants
 
 both_backends = pytest.mark.parametrize("backend", ["reference", "triton"])
@@ -136,7 +143,7 @@ class OpContract:
         with fastmsf.use_backend("triton"):
             with_gradients(self.function, self.draw())
         args = [arg.detach().requires_grad_(arg.requires_grad) if is_float(arg) else arg for arg in calls[0]]
-        assert set(torch.library.opcheck(self.op.custom_op, args).values()) == {"SUCCESS"}
+        assert set(torch.library.opcheck(self.op.custom_op, [True, *args]).values()) == {"SUCCESS"}
 
     @both_backends
     def test_compiles_to_one_graph(self, backend):
@@ -148,6 +155,20 @@ class OpContract:
             with mock.patch.object(self.op.kernels, "backward", wraps=self.op.kernels.backward) as kernel:
                 torch.testing.assert_close(with_gradients(compiled, args, grad)[0], eager)
         assert kernel.called == (backend == "triton")
+
+    @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+    @pytest.mark.parametrize("failing", ["forward", "backward"])
+    def test_auto_outlives_a_failing_kernel(self, failing, compiled):
+        torch.compiler.reset()
+        function = torch.compile(self.function, backend="aot_eager") if compiled else self.function
+        args = self.draw()
+        with fastmsf.use_backend("reference"):
+            wanted, grad = with_gradients(self.function, args)
+        with failing_kernels(self.op, failing) as failures, pytest.warns(match="no room") as caught:
+            first, second = (with_gradients(function, args, grad)[0] for _ in range(2))
+        assert len(failures) == len([each for each in caught if "no room" in str(each.message)]) == 1
+        torch.testing.assert_close(first[1:], wanted[1:])
+        torch.testing.assert_close(second, wanted)
 
     @pytest.mark.parametrize("arch", [80, 86, 90])
     def test_compiles_for(self, arch):

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import fastmsf
+from fastmsf.nn.conv_norm import ConvNorm
 from fastmsf.ops import norm_act
 from fastmsf.ops.norm_act import Running, op
 
@@ -73,6 +74,7 @@ class TestNormAct(OpContract):
         monkeypatch.setattr(
             op.kernels, "card", lambda _, real=op.kernels.card: real(_)._replace(multiprocessors=6)
         )
+        monkeypatch.setattr(op.kernels, "_prepared", {})
         shape = (3, 40, 23, 25) if layout == torch.channels_last else (3, 2, 65, 67)
         x, weight, bias, residual = tensors(*shape, dtype=torch.float64, device=DEVICE)
         # Samples differ in their means, so that pooling the parts' variances alone would show.
@@ -172,3 +174,26 @@ def test_statistics_cost_no_launch_and_frozen_norms_one_each_way(training, expec
 def test_bad_input_is_named(change, error, message):
     with pytest.raises(error, match=message):
         norm_act(**{"x": torch.zeros(2, 3, 4, 4)} | change)
+
+
+@pytest.mark.parametrize(
+    ("batch", "side_stream", "fused"), [(8, False, False), (8, True, True), (256, False, True)]
+)
+def test_auto_leaves_small_maps_to_pytorch_outside_a_graph(monkeypatch, batch, side_stream, fused):
+    monkeypatch.setattr(op, "takes_kernels", lambda *_: True)
+    monkeypatch.setattr(op.kernels, "may_be_captured", lambda _: side_stream)
+    with recorded_launches(execute=False) as launches:
+        ConvNorm(1, 32, 1).to("meta")(torch.empty(batch, 1, 16, 50, device="meta"))
+    assert bool(launches.kernels) == fused
+
+
+def test_a_prepared_launch_serves_only_tensors_like_its_first():
+    """They differ in values, alignment, type or strides. Recording would bypass the preparation."""
+    stored = torch.randn(4, 2 * 3 * 5 * 8 + 4, device=DEVICE)
+    starts = [stored[0, :-4], stored[1, :-4], stored[2, 1:-3], stored[3, :-4].half()]
+    maps = [start.view(2, 3, 5, 8).permute(0, 3, 1, 2) for start in starts]
+    for x in [*maps, maps[0].contiguous()]:
+        with fastmsf.use_backend("triton"):
+            actual, grad = with_gradients(norm_act, [x])
+        wanted = [each.to(x.dtype) for each in with_gradients(equation, [x.double()], grad)[0]]
+        torch.testing.assert_close(actual, wanted)
