@@ -9,6 +9,9 @@ from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
+UNFINISHED = "unfinished-"
+"""Starts the name of a large temporary file, which stays in sight if the process is killed outright."""
+
 
 def read_utf8(path: StrPath, what: str) -> str:
     """The text without its byte-order mark. `what` is the file's role, for the error."""
@@ -36,7 +39,7 @@ def output_folder(folder: Path, overwrite: bool) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: StrPath) -> Iterator[Path]:
+def replacing(path: StrPath, prefix: str = ".partial-") -> Iterator[Path]:
     """Yield a temporary sibling of `path`, and rename it over `path` once the block succeeds."""
     target = Path(path).resolve()
     if target.is_dir():
@@ -44,7 +47,7 @@ def replacing(path: StrPath) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise ValueError(f"{path} is not an ordinary file, so it cannot be replaced")
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".partial-{secrets.token_hex(4)}{target.suffix}")
+    temporary = target.with_name(f"{prefix}{secrets.token_hex(4)}{target.suffix}")
     try:
         yield temporary
         with temporary.open("r+b") as written:

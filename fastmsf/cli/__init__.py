@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from .._plumbing.text import printable
 from .data import data
 from .doctor import doctor
 from .eval import eval
@@ -34,5 +35,5 @@ def main() -> None:
     try:
         app(prog_name="fastmsf")
     except (ValueError, TypeError, OSError, ImportError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(*map(printable, f"error: {error}".split("\n")), sep="\n", file=sys.stderr)
         sys.exit(2)

@@ -4,14 +4,16 @@ import json
 import random
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .._plumbing.outputs import check_outputs, tidy_when_stopped
 from .._plumbing.text import printable
 from .console import progress_bar, remarks
-from .sources import Encoding, Root, Sources, check_outputs, open_sources
+from .sources import Encoding, ImageColumn, LabelColumn, LabelPattern, Overwrite, Root, Sources, open_sources
 
 if TYPE_CHECKING:
     from ..data.survey import Survey
@@ -26,23 +28,34 @@ def check(
     sources: Sources,
     root: Root = None,
     encoding: Encoding = "utf-8",
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_pattern: LabelPattern = None,
     charset: Annotated[
         str | None, typer.Option(help="Also find labels outside it: 36, 62, 94, a .txt file or symbols.")
     ] = None,
     max_length: Annotated[int | None, typer.Option(min=1, help="Also find labels longer than this.")] = None,
     sheet: Annotated[Path | None, typer.Option(help="Draw a random sample of crops to this image.")] = None,
     font: Annotated[Path | None, typer.Option(help="A font for the sheet's captions beyond ASCII.")] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a set.")] = False,
 ) -> None:
     """Decode every sample, describe each set, and name what cannot be used (exit status 1)."""
-    from .._plumbing.files import replacing
     from ..charset import MAX_LENGTH, Tokenizer, named_charset
-    from ..data.sheet import contact_sheet, picture_format
+    from ..data.sheet import contact_sheet, picture_format, save_picture
     from ..data.survey import Survey
 
-    dataset = open_sources(sources, root, encoding)
-    check_outputs([sheet], [part.path for part in dataset.sets])
-    sheet_format = picture_format(sheet) if sheet else None
+    dataset = open_sources(
+        sources,
+        root,
+        encoding,
+        image_column=image_column,
+        label_column=label_column,
+        label_pattern=label_pattern,
+    )
+    check_outputs("data check", [sheet], chain([font], dataset.files()), overwrite=overwrite)
+    if sheet:
+        picture_format(sheet)
     tokenizer = None
     if charset is not None or max_length:
         symbols = (
@@ -70,8 +83,7 @@ def check(
         shown = sorted([index for index in drawn if index not in unusable][:_CROPS_A_SHEET])
         if not font and not "".join(dataset.labels(shown)).isascii():
             remarks.print("The built-in font draws ASCII captions only; name another with --font.")
-        with replacing(sheet) as temporary:
-            contact_sheet((dataset[index] for index in shown), font=font).save(temporary, sheet_format)
+        save_picture(contact_sheet((dataset[index] for index in shown), font=font), sheet, "data check")
     raise typer.Exit(1 if unusable else 0)
 
 
@@ -92,18 +104,29 @@ def _describe(name: str, survey: "Survey") -> Iterator[str]:
 
 
 @data.command()
+@tidy_when_stopped()
 def convert(
     sources: Sources,
     output: Annotated[Path, typer.Argument(help="The folder to write the LMDB to.")],
     root: Root = None,
     encoding: Encoding = "utf-8",
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_pattern: LabelPattern = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an LMDB that is there.")] = False,
 ) -> None:
     """Copy every usable sample, image bytes unchanged, into one LMDB that other tools can read."""
     from ..data import describe_skipped, write_lmdb
     from ..data.survey import Survey
 
-    dataset = open_sources(sources, root, encoding)
+    dataset = open_sources(
+        sources,
+        root,
+        encoding,
+        image_column=image_column,
+        label_column=label_column,
+        label_pattern=label_pattern,
+    )
     survey = Survey()
 
     def usable(indices: Iterator[int]) -> Iterator[tuple[bytes, str]]:
@@ -121,4 +144,4 @@ def convert(
     finally:
         for line in describe_skipped(survey.skipped, examples=20):
             remarks.print(line)
-    print(f"Wrote {count:,} of {len(dataset):,} samples to {output}")
+    print(f"Wrote {count:,} of {len(dataset):,} samples to {printable(str(output))}")

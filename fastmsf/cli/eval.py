@@ -2,27 +2,32 @@
 
 import json
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.cells import cell_len
 
+from .._plumbing.outputs import check_outputs, tidy_when_stopped
 from .._plumbing.text import printable
 from .console import progress_bar, remarks
 from .options import Allowlist, Decoder, Device, Model, Turn, open_model
-from .sources import Encoding, Root, Sources, check_outputs, open_sources
+from .sources import Encoding, ImageColumn, LabelColumn, LabelPattern, Overwrite, Root, Sources, open_sources
 
 if TYPE_CHECKING:
     from ..evaluation import Evaluation
 
 
+@tidy_when_stopped()
 def eval(
     sources: Sources,
     model: Model = None,
     protocol: Annotated[
         str | None,
-        typer.Option(help="36, 62, 94, exact or exact-caseless. The default suits the model and data."),
+        typer.Option(
+            help="36, 62, 94, exact, exact-caseless, lines or codes. By default, every symbol counts."
+        ),
     ] = None,
     lexicon: Annotated[
         str | None,
@@ -34,20 +39,32 @@ def eval(
     device: Device = None,
     root: Root = None,
     encoding: Encoding = "utf-8",
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_pattern: LabelPattern = None,
     per_sample: Annotated[
         Path | None, typer.Option(help="Write every result to a .csv, .tsv or .jsonl.")
     ] = None,
     report: Annotated[Path | None, typer.Option(help="Write a self-contained HTML report.")] = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a set.")] = False,
 ) -> None:
     """Score word accuracy and 1-NED. Exits with 1 if a sample was unreadable or a set has no score."""
     from .._plumbing.files import replacing
     from ..data.skipped import DAMAGED, Skipped, describe_skipped
     from ..evaluation import Outcome, Report, evaluate, sample_file
+    from ..evaluation.sample_file import MARKS
 
-    dataset = open_sources(sources, root, encoding)
-    inputs = [model, Path(lexicon) if lexicon else None, *(part.path for part in dataset.sets)]
-    check_outputs([per_sample, report], inputs)
+    dataset = open_sources(
+        sources,
+        root,
+        encoding,
+        image_column=image_column,
+        label_column=label_column,
+        label_pattern=label_pattern,
+    )
+    inputs = chain([model, lexicon], dataset.files())
+    check_outputs("eval", [per_sample, report], inputs, overwrite=overwrite, marks=MARKS)
     with ExitStack() as stack:
         # Both files are claimed first, so that a bad path does not cost a whole run.
         write_sample = stack.enter_context(sample_file(per_sample)) if per_sample else None
@@ -99,6 +116,8 @@ def _print_json(evaluation: "Evaluation") -> None:
             "samples": tally.samples,
             "accuracy": tally.accuracy if tally.samples else None,
             "one_minus_ned": tally.one_minus_ned if tally.samples else None,
+            "character_error_rate": tally.character_error_rate if tally.samples else None,
+            "accuracy_36": score.tally_36.accuracy if score.tally_36.samples else None,
             "protocol": score.protocol.name,
             "left_out": len(score.skipped),
         }

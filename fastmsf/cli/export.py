@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from .._plumbing.outputs import check_outputs
 from .options import Allowlist, Decoder, Model, open_model
-from .sources import Encoding, Root, check_outputs, open_sources
+from .sources import Encoding, Overwrite, Root, open_sources
 
 
 def export(
@@ -19,11 +20,12 @@ def export(
     ] = None,
     root: Root = None,
     encoding: Encoding = "utf-8",
+    overwrite: Overwrite = False,
 ) -> None:
     """Export to ONNX, and check the file in ONNX Runtime against PyTorch."""
     from ..export import export_onnx
 
-    check_outputs([out], [model])
+    check_outputs("export", [out], [model], overwrite=overwrite)
     crops = open_sources([int8], root, encoding) if int8 else None
     difference, cost = export_onnx(
         open_model(model, "cpu"), out, decoder=decoder, allowlist=allowlist, int8=crops

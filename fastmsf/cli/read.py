@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .._plumbing.outputs import check_outputs
 from .console import progress_bar, remarks
 from .options import Allowlist, Decoder, Device, Model, Turn, open_model
-from .sources import check_outputs
+from .sources import Overwrite
 
 if TYPE_CHECKING:
     from ..reading import Reading
@@ -30,6 +31,7 @@ def read(
         Path | None, typer.Option(help=f"Draw how the first {_MOST_DRAWN} crops were read.")
     ] = None,
     device: Device = None,
+    overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON an image.")] = False,
 ) -> None:
     """Print each crop's path, text and confidence. Exits with 1 if a file was unreadable."""
@@ -49,7 +51,7 @@ def read(
         from ..data.sheet import picture_format
 
         picture_format(show)
-        check_outputs([show], map(Path, each_picture(paths)))
+        check_outputs("read", [show], each_picture(paths), overwrite=overwrite)
     options = {"decoder": decoder, "allowlist": allowlist, "lexicon": lexicon, "turn": turn}
     reader = Reader(open_model(model, device), **options, on_error=report, snapshot=False)  # type: ignore[arg-type]
     drawn: list[Reading] = []
@@ -68,11 +70,10 @@ def read(
             if show and len(drawn) < _MOST_DRAWN:
                 drawn.append(reading)
     if show and drawn:
-        from .._plumbing.files import replacing
+        from ..data.sheet import save_picture
         from ..pictures import draw_readings
 
-        with replacing(show) as temporary:
-            draw_readings(reader, [str(reading.path) for reading in drawn], drawn).save(temporary)
+        save_picture(draw_readings(reader, [str(reading.path) for reading in drawn], drawn), show, "read")
     raise typer.Exit(1 if failures else 0)
 
 

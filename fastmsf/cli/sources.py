@@ -1,8 +1,8 @@
 """What the commands that take data sets share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,22 +15,28 @@ if TYPE_CHECKING:
 Sources = Annotated[list[Path], typer.Argument(help="LMDBs, label files, or folders or trees of them.")]
 Root = Annotated[Path | None, typer.Option(help="The folder that image paths start from.")]
 Encoding = Annotated[str, typer.Option(help="The encoding of the labels, such as cp1252 or utf-16.")]
+ImageColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column or key of the images: a name, or a number from 1."),
+]
+LabelColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="The column or key of the labels: a name, or a number from 1."),
+]
+LabelPattern = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="Take labels from file names: '(.+)_[0-9]+' for hotel_7.jpg."),
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a file that this command did not write.")
+]
 
 
-def open_sources(sources: Sequence[Path], root: Path | None, encoding: str) -> "WordDataset":
+def open_sources(sources: Sequence[Path], root: Path | None, encoding: str, **layout: Any) -> "WordDataset":
     """Open the data, and say what was passed over."""
     from ..data import WordDataset
 
-    dataset = WordDataset(sources, root=root, encoding=encoding)
+    dataset = WordDataset(sources, root=root, encoding=encoding, **layout)
     for note in dataset.notes:
         remarks.print(printable(note))
     return dataset
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
-    """Refuse, before any work, to write over something that is being read or written already."""
-    taken = {path.resolve() for path in inputs if path}
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise ValueError(f"{output} is in use by this command; write to another file")
-        taken.add(output.resolve())

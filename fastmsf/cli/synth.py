@@ -8,14 +8,15 @@ from typing import Annotated
 
 import typer
 
+from .._plumbing.outputs import check_outputs, tidy_when_stopped
 from .._plumbing.text import printable
 from ..charset import named_charset
 from .console import progress_bar, remarks
-from .sources import check_outputs
 
 _CROPS_A_SHEET = 96
 
 
+@tidy_when_stopped()
 def synth(
     output: Annotated[
         Path | None, typer.Argument(help="The folder for images/ and gt.txt, or for an LMDB.")
@@ -44,9 +45,8 @@ def synth(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what is there.")] = False,
 ) -> None:
     """Draw labelled pictures of words from fonts and a word list."""
-    from .._plumbing.files import replacing
     from ..data import contact_sheet, write_lmdb
-    from ..data.sheet import picture_format
+    from ..data.sheet import picture_format, save_picture
     from ..data.synth import SyntheticWords
     from ..data.synth.saving import encoded_samples, write_folder
 
@@ -54,10 +54,9 @@ def synth(
         raise ValueError("name a folder to write the words to, or --sheet FILE to look at some")
     if not (sides := re.fullmatch(r"\s*([0-9]+)\s*[xX×]\s*([0-9]+)\s*", image_size)):
         raise ValueError(f"--image-size is height x width, such as 32x100, but got {image_size!r}")
-    check_outputs([output, sheet], [words, *(fonts or [])])
-    sheet_format = picture_format(sheet) if sheet else None
-    if sheet and sheet.exists() and not overwrite:
-        raise FileExistsError(f"{sheet} already exists; choose another name, or replace it with --overwrite")
+    check_outputs("synth", [output, sheet], [words, *(fonts or [])], overwrite=overwrite)
+    if sheet:
+        picture_format(sheet)
     with warnings.catch_warnings(record=True, action="always") as caught:
         source = SyntheticWords(
             named_charset(charset),
@@ -75,16 +74,15 @@ def synth(
         write = write_lmdb if lmdb or output.suffix.lower() == ".lmdb" else write_folder
         try:
             with progress_bar() as bar:
-                samples = islice(encoded_samples(source, *shape), count)
+                samples = encoded_samples(source, count, *shape)
                 write(output, bar.track(samples, count, description="Drawing"), overwrite=overwrite)
         except FileExistsError as error:
             raise FileExistsError(f"{error} with --overwrite") from None
-        print(f"Wrote {count:,} words to {output}")
+        print(f"Wrote {count:,} words to {printable(str(output))}")
     if sheet:
-        shown = list(islice(encoded_samples(source, *shape), min(count, _CROPS_A_SHEET)))
+        shown = list(islice(encoded_samples(source, count, *shape), _CROPS_A_SHEET))
         symbols = {symbol for _, label in shown for symbol in label}
         best = max(source.fonts, key=lambda font: len(font.symbols & symbols))
-        with replacing(sheet) as temporary:
-            caption_font = None if all(map(str.isascii, symbols)) else best.path
-            contact_sheet(shown, font=caption_font).save(temporary, sheet_format)
-        print(f"Drew {len(shown)} words in {sheet}")
+        caption_font = None if all(map(str.isascii, symbols)) else best.path
+        save_picture(contact_sheet(shown, font=caption_font), sheet, "synth")
+        print(f"Drew {len(shown)} words in {printable(str(sheet))}")

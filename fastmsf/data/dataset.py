@@ -46,6 +46,9 @@ class WordDataset:
         *,
         root: StrPath | None = None,
         encoding: str = "utf-8",
+        image_column: str | int | None = None,
+        label_column: str | int | None = None,
+        label_pattern: str | None = None,
         transform: Callable[[Image.Image], Any] | None = None,
     ) -> None:
         try:
@@ -103,6 +106,12 @@ class WordDataset:
         """The image as it is stored: its bytes or its path."""
         source, at = self._find(index)
         return source.picture(at)
+
+    def files(self) -> Iterator[StrPath]:
+        """Every file that the samples are read from."""
+        for part, source in zip(self.sets, self._sources, strict=True):
+            yield part.path
+            yield from source.files()
 
     def image(self, index: int) -> Any:
         """The decoded image, after `transform`."""

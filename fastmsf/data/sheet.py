@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import ExifTags, Image, ImageDraw, ImageFont
 
-from .._plumbing.files import StrPath
+from .._plumbing.files import StrPath, replacing
+from .._plumbing.outputs import signature
 from .._plumbing.text import printable
 from ..images import Picture, open_image
 
@@ -44,6 +45,14 @@ def picture_format(path: Path) -> str:
     if (name := Image.registered_extensions().get(path.suffix.lower())) not in Image.SAVE:
         raise ValueError(f"cannot write a picture to {path}; end its name with .png or .jpg")
     return str(name)
+
+
+def save_picture(image: Image.Image, path: Path, command: str) -> None:
+    """Write the whole picture or nothing, signed so that `command` may replace it later."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = signature(command)
+    with replacing(path) as temporary:
+        image.save(temporary, picture_format(path), exif=exif, comment=signature(command))
 
 
 def fit_within(image: Image.Image, size: tuple[int, int]) -> Image.Image:

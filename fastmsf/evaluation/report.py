@@ -28,6 +28,7 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta name="generator" content="Written by fastmsf eval.">
 <title>fastmsf evaluation</title>
 <style>
 :root { color-scheme: light dark; --faint: #8883; --bar: #3b82c4 }

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from .._plumbing.files import StrPath
-from ..data.dataset import WordDataset, WordSet
+from ..data.dataset import WordDataset
 from ..data.skipped import SAMPLE_FAULTS, Skipped
 from ..images import open_image
 from .lexicons import Lexicons, WordList
-from .protocols import Protocol, default_protocol, named_protocol
+from .protocols import Protocol, named_protocol
 from .scores import Evaluation, Outcome, SetScore
 
 _SAMPLES_AT_ONCE = 1024
 _PIXELS_AT_ONCE = 64_000_000
-_LABELS_SURVEYED = 2000
 
 
 class _Crop(NamedTuple):
@@ -39,8 +38,8 @@ def evaluate(
 ) -> Evaluation:
     """Score `model`, or anything with its `charset` and `read`, on each set in `data`.
 
-    `protocol` is 36, 62, 94, "exact" or "exact-caseless"; by default it is chosen for each set from the
-    charset and the whole set's labels, whatever `indices` selects. `lexicon` is "full", a list of words, or a
+    `protocol` is a name in `PROTOCOLS`; the default counts every symbol that the model can write.
+    `lexicon` is "full", a list of words, or a
     file of words or of a list for each image. `on_sample` is given every sample, scored or left out, in
     order. `read_options` go to `model.read`.
     """
@@ -49,7 +48,7 @@ def evaluate(
     lexicons = None if lexicon is None else Lexicons(lexicon, dataset)
     scores = []
     for part in dataset.sets:
-        score = SetScore(part.name, _protocol_for(protocol, model.charset, dataset, part))
+        score = SetScore(part.name, named_protocol(protocol, model.charset))
         wanted = part.indices if chosen is None else [index for index in chosen if index in part.indices]
         words_for = lexicons.for_set(part, score.protocol, model.charset) if lexicons else None
         for chunk in _chunks(dataset, wanted, score.protocol, words_for):
@@ -67,7 +66,7 @@ def evaluate(
                         score.protocol.normalise(reading.text),
                     )
                     sample = Outcome(part.name, crop.sample, dataset.name(crop.sample), crop.label, *read)
-                    score.tally += sample.tally
+                    score.add(sample)
                     score.outside_lexicon += (
                         crop.lexicon is not None and crop.truth not in crop.lexicon.truths
                     )
@@ -75,13 +74,6 @@ def evaluate(
                     on_sample(sample)
         scores.append(score)
     return Evaluation(scores)
-
-
-def _protocol_for(name: str | int | None, charset: str, dataset: WordDataset, part: WordSet) -> Protocol:
-    if name is not None:
-        return named_protocol(name)
-    spread = part.indices[:: max(1, len(part.indices) // _LABELS_SURVEYED)]
-    return default_protocol(charset, list(dataset.labels(spread)))
 
 
 def _chunks(

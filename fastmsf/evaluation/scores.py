@@ -1,43 +1,55 @@
 """Scores that add up, so that shards of a data set can be scored apart."""
 
 import math
+import operator
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from ..data.skipped import Skipped
-from .protocols import Protocol
+from ..data.skipped import Skipped, UnusableSample
+from .protocols import PROTOCOLS, ModelProtocol, Protocol
+
+_SYMBOLS_SHOWN = 12
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Sums over samples. Both figures are NaN when there are none."""
+    """Sums over samples. The figures are NaN when there are none."""
 
     samples: int = 0
     correct: int = 0
     distance: float = 0.0
     """The sum of each sample's edit distance over the longer of its two lengths."""
+    edits: int = 0
+    symbols: int = 0
+    """The summed length of the labels."""
 
     @classmethod
     def of(cls, truth: str, guess: str) -> "Tally":
-        return cls(1, int(truth == guess), Levenshtein.normalized_distance(truth, guess))
+        edits = Levenshtein.distance(truth, guess)
+        return cls(1, int(not edits), edits / max(len(truth), len(guess), 1), edits, len(truth))
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            self.samples + other.samples, self.correct + other.correct, self.distance + other.distance
-        )
+        return Tally(*map(operator.add, vars(self).values(), vars(other).values()))
 
     @property
     def accuracy(self) -> float:
-        """Words read exactly, in percent."""
+        """Samples read exactly, in percent."""
         return 100 * self.correct / self.samples if self.samples else math.nan
 
     @property
     def one_minus_ned(self) -> float:
         """One minus the mean normalised edit distance, from 0 to 1."""
         return 1 - self.distance / self.samples if self.samples else math.nan
+
+    @property
+    def character_error_rate(self) -> float:
+        """Edits over the labels' symbols, in percent. 100 less this is the share of characters right."""
+        return 100 * self.edits / self.symbols if self.symbols else math.nan
 
 
 class Outcome(NamedTuple):
@@ -66,11 +78,31 @@ class SetScore:
     outside_lexicon: int = 0
     """Scored samples whose label is not in their lexicon, and so cannot be right."""
 
+    tally_36: Tally = Tally()
+    """The same readings as protocol 36 scores them."""
+    unwritable: set[str] = field(default_factory=set)
+    """Under the default protocol, the labels' symbols that the model lacks."""
+
+    def add(self, outcome: Outcome) -> None:
+        self.tally += outcome.tally
+        papers = PROTOCOLS["36"]
+        with suppress(UnusableSample):
+            self.tally_36 += Tally.of(papers.truth(outcome.label), papers.normalise(outcome.text))
+        if isinstance(self.protocol, ModelProtocol):
+            self.unwritable |= self.protocol.unwritable(outcome.label)
+
     def __add__(self, other: "SetScore") -> "SetScore":
         if (self.name, self.protocol) != (other.name, other.protocol):
             raise ValueError("only scores of the same set under the same protocol can be added")
-        skipped, outside = sorted(self.skipped + other.skipped), self.outside_lexicon + other.outside_lexicon
-        return SetScore(self.name, self.protocol, self.tally + other.tally, skipped, outside)
+        return SetScore(
+            self.name,
+            self.protocol,
+            self.tally + other.tally,
+            sorted(self.skipped + other.skipped),
+            self.outside_lexicon + other.outside_lexicon,
+            self.tally_36 + other.tally_36,
+            self.unwritable | other.unwritable,
+        )
 
 
 @dataclass
@@ -88,10 +120,15 @@ class Evaluation:
         return sum((score.tally for score in self.sets), Tally())
 
     @property
+    def total_36(self) -> Tally:
+        """All samples together, as protocol 36 scores them."""
+        return sum((score.tally_36 for score in self.sets), Tally())
+
+    @property
     def plain_mean(self) -> tuple[float, float]:
         """Accuracy and 1-NED, with equal weight for each set that has a score."""
-        tallies = [score.tally for score in self.sets if score.tally.samples] or [Tally()]
-        return fmean(tally.accuracy for tally in tallies), fmean(tally.one_minus_ned for tally in tallies)
+        tallies = [score.tally for score in self.sets]
+        return _mean(tally.accuracy for tally in tallies), _mean(tally.one_minus_ned for tally in tallies)
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -100,25 +137,54 @@ class Evaluation:
     def table(self) -> list[tuple[str, ...]]:
         """The scores as rows of text under a header, with both means if there are several sets."""
 
-        def figures(accuracy: float, one_minus_ned: float) -> tuple[str, str]:
-            return ("-", "-") if math.isnan(accuracy) else (f"{accuracy:.2f}", f"{one_minus_ned:.4f}")
+        def figures(tallies: list[Tally], tallies_36: list[Tally]) -> tuple[str, ...]:
+            return (
+                _cell(_mean(tally.accuracy for tally in tallies)),
+                _cell(_mean(tally.character_error_rate for tally in tallies)),
+                _cell(_mean(tally.one_minus_ned for tally in tallies), 4),
+                _cell(_mean(tally.accuracy for tally in tallies_36)),
+            )
 
-        def row(name: str, protocol: str, tally: Tally, left_out: int) -> tuple[str, ...]:
-            counts = f"{tally.samples:,}", f"{left_out:,}"
-            return name, protocol, *counts, *figures(tally.accuracy, tally.one_minus_ned)
+        def row(name: str, protocol: str, tally: Tally, tally_36: Tally, left_out: int) -> tuple[str, ...]:
+            *cells, papers = figures([tally], [tally_36])
+            if tally_36.samples not in (0, tally.samples):
+                papers += f" of {tally_36.samples:,}"
+            return name, protocol, f"{tally.samples:,}", f"{left_out:,}", *cells, papers
 
-        rows: list[tuple[str, ...]] = [("Set", "Protocol", "Samples", "Left out", "Accuracy %", "1-NED")]
-        rows += [row(score.name, score.protocol.name, score.tally, len(score.skipped)) for score in self.sets]
+        rows: list[tuple[str, ...]] = [
+            ("Set", "Protocol", "Samples", "Left out", "Accuracy %", "CER %", "1-NED", "36-symbol %")
+        ]
+        for score in self.sets:
+            rows.append(row(score.name, score.protocol.name, score.tally, score.tally_36, len(score.skipped)))
         if len(self.sets) > 1:
-            rows.append(row("Weighted mean", "", self.total, len(self.skipped)))
-            rows.append(("Plain mean", "", "", "", *figures(*self.plain_mean)))
-        return rows
+            rows.append(row("Weighted mean", "", self.total, self.total_36, len(self.skipped)))
+            means = figures([score.tally for score in self.sets], [score.tally_36 for score in self.sets])
+            rows.append(("Plain mean", "", "", "", *means))
+        is_36 = all(score.protocol.name == "36" for score in self.sets)
+        return [cells[:-1] for cells in rows] if is_36 else rows
 
     def notes(self) -> list[str]:
-        """What a reader of the table must know: each protocol in use, and labels that no lexicon holds."""
+        """What a reader of the table must know: the protocol, and labels that could not be read rightly."""
         protocols = dict.fromkeys(score.protocol for score in self.sets)
-        return [f"Protocol {protocol.name}: {protocol.description}." for protocol in protocols] + [
-            f"{score.name}: the lexicon lacks the label of {score.outside_lexicon:,} of the samples."
-            for score in self.sets
-            if score.outside_lexicon
-        ]
+        notes = [f"Protocol {protocol.name}: {protocol.description}." for protocol in protocols]
+        for score in self.sets:
+            if lacking := sorted(score.unwritable):
+                shown = "".join(lacking[:_SYMBOLS_SHOWN])
+                more = f" and {len(lacking) - len(shown):,} more" if len(lacking) > len(shown) else ""
+                notes.append(
+                    f"{score.name}: the model cannot write {shown!r}{more}. "
+                    "Such letters and digits are errors; such signs and accents are ignored."
+                )
+            if score.outside_lexicon:
+                notes.append(
+                    f"{score.name}: the lexicon lacks the label of {score.outside_lexicon:,} of the samples."
+                )
+        return notes
+
+
+def _mean(figures: Iterable[float]) -> float:
+    return fmean([figure for figure in figures if not math.isnan(figure)] or [math.nan])
+
+
+def _cell(figure: float, digits: int = 2) -> str:
+    return "-" if math.isnan(figure) else f"{figure:.{digits}f}"

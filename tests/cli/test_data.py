@@ -31,6 +31,21 @@ def test_check_describes_the_set_and_names_what_is_unusable(words, tmp_path):
         assert [sheet.getpixel((20 + 184 * cell, 40))[0] for cell in range(3)] == [0, 3, 4]
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp", "tif", "gif"])
+def test_a_sheet_replaces_only_an_earlier_sheet(words, tmp_path, suffix):
+    with pytest.raises(ValueError, match="in use"):
+        run("check", words, "--sheet", words / "images/0.png", "--overwrite")
+    sheet = tmp_path / f"sheet.{suffix}"
+    sheet.write_bytes(grey_png(7))
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        run("check", words, "--sheet", sheet)
+    assert (sheet.read_bytes(), (words / "images/0.png").read_bytes()) == (grey_png(7), grey_png(0))
+    run("check", words, "--sheet", sheet, "--overwrite")
+    first = sheet.read_bytes()
+    run("check", words, words, "--sheet", sheet)
+    assert grey_png(7) != first != sheet.read_bytes()
+
+
 def test_check_against_a_charset(words):
     record = json.loads(run("check", words, "--json", "--charset", "ab", "--max-length", 1).stdout)
     assert (record["usable"], record["length"]) == (1, {"min": 0, "median": 2, "max": 4})

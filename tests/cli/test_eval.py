@@ -16,7 +16,9 @@ from tests.evaluation.scripted import ScriptedModel
 def run(monkeypatch):
     def run(texts, *arguments):
         monkeypatch.setattr(import_module("fastmsf.cli.eval"), "open_model", lambda *_: ScriptedModel(texts))
-        return CliRunner().invoke(app, ["eval", *map(str, arguments)], catch_exceptions=False)
+        return CliRunner().invoke(
+            app, ["eval", "--protocol", "36", *map(str, arguments)], catch_exceptions=False
+        )
 
     return run
 
@@ -40,13 +42,29 @@ def test_json_has_a_line_a_set_and_the_table_has_both_means(tmp_path, run):
     result = run(["ONE", "for"], tmp_path, "--json")
     common = {"protocol": "36", "left_out": 0}
     assert [json.loads(line) for line in result.stdout.splitlines()] == [
-        {"name": "[b]", "samples": 1, "accuracy": 100, "one_minus_ned": 1, **common},
-        {"name": "a", "samples": 2, "accuracy": 50, "one_minus_ned": 0.875, **common},
+        {
+            "name": "[b]",
+            "samples": 1,
+            "accuracy": 100,
+            "one_minus_ned": 1,
+            "character_error_rate": 0,
+            "accuracy_36": 100,
+            **common,
+        },
+        {
+            "name": "a",
+            "samples": 2,
+            "accuracy": 50,
+            "one_minus_ned": 0.875,
+            "character_error_rate": 100 / 7,
+            "accuracy_36": 50,
+            **common,
+        },
     ]
     assert result.exit_code == 0 and "Protocol 36" in result.stderr
     table = " ".join(run(["ONE", "for"], tmp_path).stdout.split())
-    assert "[b] 36 1 0 100.00 1.0000" in table
-    assert "Weighted mean 3 0 66.67 0.9167 Plain mean 75.00 0.9375 Protocol 36" in table
+    assert "[b] 36 1 0 100.00 0.00 1.0000" in table
+    assert "Weighted mean 3 0 66.67 10.00 0.9167 Plain mean 75.00 7.14 0.9375 Protocol 36" in table
 
 
 def test_an_unreadable_image_is_named_and_sets_the_status(tmp_path, run):
@@ -89,6 +107,21 @@ def test_the_labels_are_never_written_over(tmp_path, run, option):
     with pytest.raises(ValueError, match="in use"):
         run(["one"], tmp_path, option, labels)
     assert labels.read_text() == "images/0.png\tone\n"
+
+
+@pytest.mark.parametrize(
+    ("option", "name"),
+    [("--report", "a.html"), *(("--per-sample", f"a.{end}") for end in ("csv", "tsv", "jsonl"))],
+)
+def test_only_an_earlier_result_is_replaced_unasked(tmp_path, run, option, name):
+    words, output = write_list(tmp_path / "words", ["one"]), tmp_path / name
+    output.write_text("path,label\na.png,mine\n")
+    with pytest.raises(FileExistsError, match="--overwrite"):
+        run(["first"], words, option, output)
+    assert "mine" in output.read_text()
+    run(["first"], words, option, output, "--overwrite")
+    run(["second"], words, option, output)
+    assert "second" in output.read_text(encoding="utf-8")
 
 
 def test_a_checkpoint_is_scored_with_the_decoding_options(tmp_path):

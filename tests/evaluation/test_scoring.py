@@ -1,10 +1,8 @@
 import pytest
 
 import fastmsf
-from fastmsf.charset import ALPHANUMERIC, PRINTABLE
-from fastmsf.data import WordDataset
+from fastmsf.charset import ALPHANUMERIC, LATIN, PRINTABLE
 from fastmsf.evaluation import PROTOCOLS, Tally, evaluate, run
-from fastmsf.evaluation.protocols import default_protocol
 from tests.data.samples import write_list
 
 from .scripted import ScriptedModel
@@ -18,10 +16,17 @@ from .scripted import ScriptedModel
         ("94", "Cafe,No1!"),
         ("exact", "Café, №1!"),
         ("exact-caseless", "café, №1!"),
+        ("lines", "café, №1!"),
+        ("codes", "café1"),
     ],
 )
 def test_protocols_normalise(name, truth):
     assert PROTOCOLS[name].truth("Café, №1!") == truth
+
+
+def test_lines_and_codes():
+    assert PROTOCOLS["lines"].normalise(" A  b ") == "a b"
+    assert PROTOCOLS["codes"].normalise("AO-01") == "a001"
 
 
 def test_length_is_judged_after_spaces_go_and_before_punctuation_does():
@@ -31,19 +36,38 @@ def test_length_is_judged_after_spaces_go_and_before_punctuation_does():
 
 
 @pytest.mark.parametrize(
-    ("charset", "labels", "name"),
+    ("charset", "label", "text", "correct"),
     [
-        (ALPHANUMERIC, ["Hello", "café", "!!!", "world", "日本"], "36"),
-        (PRINTABLE, ["Hello"], "36"),
-        (ALPHANUMERIC, ["অঞ্চল", "হিসাব"], "exact"),
-        (PRINTABLE, ["дом 1", "улица 2"], "exact"),
-        (PRINTABLE, ["1" * 30], "exact"),
-        ("абвАБВ", ["Аб"], "exact"),
-        ("абв", ["Аб"], "exact-caseless"),
+        (LATIN, "12.50", "1250", 0),
+        (LATIN, "5", "-5", 0),
+        (LATIN, "12 50", "1250", 0),
+        (LATIN, "Café", "Cafe", 0),
+        (LATIN, "Hotel", "HOTEL", 0),
+        (LATIN, "l'été  - 5\xa0€", "l’été – 5 € ", 1),
+        (LATIN, "a long line " * 9 + "ends", "a long line " * 9 + "ends", 1),
+        (PRINTABLE, "Café Rouge", "CafeRouge", 1),
+        (PRINTABLE, "дом 1", "1", 0),
+        (ALPHANUMERIC, "Hello!", "hello", 1),
+        (ALPHANUMERIC, "!!!", "", 0),
+        (ALPHANUMERIC, "অঞ্চল", "", 0),
+        ("абв", "Аб", "аб", 1),
     ],
 )
-def test_the_default_protocol_never_guts_the_data(charset, labels, name):
-    assert default_protocol(charset, labels).name == name
+def test_the_default_counts_what_the_model_can_write_and_drops_nothing(
+    tmp_path, charset, label, text, correct
+):
+    total = evaluate(ScriptedModel([text], charset), write_list(tmp_path, [label])).total
+    assert (total.samples, total.correct) == (1, correct)
+
+
+def test_the_papers_figure_and_the_error_rate_stand_beside_it(tmp_path):
+    words = write_list(tmp_path, ["12.50", "5", "€", "a" * 30])
+    model = ScriptedModel(["1250", "-5", "E", "a" * 30])
+    result = evaluate(model, words)
+    assert result.total_36 == evaluate(model, words, protocol=36).total
+    assert result.total.character_error_rate == pytest.approx(100 * 3 / 37)
+    assert result.table()[1][2:] == ("4", "0", "25.00", "8.11", "0.5750", "100.00 of 2")
+    assert "cannot write '€'" in result.notes()[1]
 
 
 def test_scores_means_and_what_is_left_out(tmp_path, monkeypatch):
@@ -52,8 +76,8 @@ def test_scores_means_and_what_is_left_out(tmp_path, monkeypatch):
     write_list(tmp_path / "b", ["hello"])
     (tmp_path / "a/images/3.png").unlink()
     model, seen = ScriptedModel(["HELLO", "cart", "", "", ""]), []
-    result = evaluate(model, tmp_path, on_sample=seen.append)
-    assert [score.tally for score in result.sets] == [Tally(3, 1, 1.25), Tally(1, 1, 0)]
+    result = evaluate(model, tmp_path, protocol=36, on_sample=seen.append)
+    assert [score.tally for score in result.sets] == [Tally(3, 1, 1.25, 4, 11), Tally(1, 1, 0, 0, 5)]
     assert (result.total.accuracy, result.total.one_minus_ned) == (50, 1 - 1.25 / 4)
     assert result.plain_mean == pytest.approx(((100 / 3 + 100) / 2, (2 - 1.25 / 3) / 2))
     assert [sample.reason for sample in result.skipped] == [
@@ -61,14 +85,9 @@ def test_scores_means_and_what_is_left_out(tmp_path, monkeypatch):
         "missing image",
     ]
     assert [sample.sample for sample in seen] == list(range(6))
-    shards = [evaluate(model, tmp_path, indices=range(rank, 6, 2)) for rank in (0, 1)]
+    shards = [evaluate(model, tmp_path, protocol=36, indices=range(rank, 6, 2)) for rank in (0, 1)]
     assert shards[0] + shards[1] == result
     assert evaluate(model, tmp_path, protocol=62).total.correct == 0
-
-
-def test_a_shard_has_the_protocol_of_its_whole_set(tmp_path):
-    dataset = WordDataset(write_list(tmp_path, ["1", "অঞ্চল", "হিসাব"]))
-    assert evaluate(ScriptedModel(["1"]), dataset, indices=[0]).sets[0].protocol.name == "exact"
 
 
 def test_lexicons(tmp_path):
@@ -77,7 +96,7 @@ def test_lexicons(tmp_path):
 
     def texts(lexicon):
         seen = []
-        result = evaluate(model, words, lexicon=lexicon, on_sample=seen.append)
+        result = evaluate(model, words, protocol=36, lexicon=lexicon, on_sample=seen.append)
         return [sample.text for sample in seen], result.total.correct, result.sets[0].outside_lexicon
 
     assert evaluate(model, words).total.correct == 0
@@ -99,9 +118,4 @@ def test_lexicons(tmp_path):
 
 def test_a_real_model_chooses_a_word_whose_punctuation_it_lacks(tmp_path):
     model = fastmsf.MSFARN(size="tiny")
-    assert evaluate(model, write_list(tmp_path, ["Don't"]), lexicon="full").total == Tally(1, 1, 0)
-
-
-def test_a_stray_accent_in_the_charset_leaves_english_on_the_36_symbols():
-    assert default_protocol(PRINTABLE + "É", ["Hotel"] * 199 + ["CAFÉ"]).name == "36"
-    assert default_protocol(PRINTABLE + "É", ["Hotel"] * 9 + ["CAFÉ"]).name == "exact"
+    assert evaluate(model, write_list(tmp_path, ["Don't"]), lexicon="full").total.correct == 1

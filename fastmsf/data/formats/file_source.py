@@ -1,6 +1,7 @@
 """Samples that a label file lists."""
 
 from array import array
+from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.heap import Arena
 from pathlib import Path
@@ -45,6 +46,9 @@ class FileSource:
 
     def picture(self, index: int) -> bytes | str:
         return self.name(index)
+
+    def files(self) -> Iterator[str]:
+        return map(self.name, range(len(self)))
 
     def _row(self, index: int) -> tuple[str, str, str]:
         row: str = self._text[self._ends[index] : self._ends[index + 1]].decode()

@@ -1,6 +1,8 @@
 """Samples from an LMDB in the field's layout: `num-samples`, `image-000000001`, `label-000000001`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -99,6 +101,11 @@ class LmdbSource:
         if (data := self._database.get(IMAGE_KEY % (self._first + index))) is None:
             raise MissingImage("no image record")
         return data
+
+    def files(self) -> Iterator[str]:
+        for index in range(len(self) if self._root else 0):
+            with suppress(UnusableSample):
+                yield str(self.picture(index))
 
     def _text(self, index: int) -> str:
         if (data := self._database.get(LABEL_KEY % (self._first + index))) is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import lmdb
 
-from ..._plumbing.files import StrPath, output_folder, replacing
+from ..._plumbing.files import UNFINISHED, StrPath, output_folder, replacing
 from .lmdb_source import COUNT_KEY, DATA_FILE, IMAGE_KEY, LABEL_KEY
 
 _BYTES_A_TRANSACTION = 16 << 20
@@ -22,7 +22,7 @@ def write_lmdb(path: StrPath, samples: Iterable[tuple[bytes, str]], *, overwrite
     """
     folder = Path(path).parent if Path(path).name == DATA_FILE else Path(path)
     try:
-        with output_folder(folder, overwrite), replacing(folder / DATA_FILE) as temporary:
+        with output_folder(folder, overwrite), replacing(folder / DATA_FILE, UNFINISHED) as temporary:
             count = _fill(temporary, samples)
             if not count:
                 raise ValueError(f"there are no samples to write to {folder}")
