@@ -13,8 +13,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .additive_attention import LOWEST
 from .attention_gru import advance, plan_decoder, prepare
+from .attention_gru.additive_attention import LOWEST
 from .common import Pointer, Scalar, Tile, launch, power_of_two
 from .walk import owned_rows, product, shaped_like, tile_depth
 

@@ -16,10 +16,9 @@ PARAMETERS = tuple(
     for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 )
 # Without these instructions oneDNN's bfloat16 LSTM is missing, or slower than its float32 one.
-_CPU_HAS_BFLOAT16 = (
-    torch.backends.mkldnn.is_available()
-    and torch.cpu._is_avx512_bf16_supported()
-    and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+# A release of PyTorch that cannot tell gets the float32 one.
+_CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and bool(
+    getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")
 )
 
 
@@ -58,8 +57,7 @@ def reference(
     if x.is_cuda and not is_exporting():
         parameters = in_one_buffer(parameters)
     if torch.compiler.is_compiling() and torch.is_grad_enabled() and not (x.requires_grad or is_exporting()):
-        # The compiler picks an LSTM without a backward pass unless the input needs a gradient.
-        x = x + 0 * torch.stack([parameter.flatten()[0] for parameter in parameters]).sum()
+        x = _depending_on(parameters, x)
     start = x.new_zeros((2, x.shape[0], weight_hh.shape[1]), dtype=dtype)
     with without_autocast(x):
         out, _, _ = torch.lstm(
@@ -67,6 +65,15 @@ def reference(
             train=torch.is_grad_enabled(), bidirectional=True, batch_first=True,
         )  # fmt: skip
     return out.to(x.dtype)
+
+
+def _depending_on(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
+    """The values of `x`, in a tensor that needs a gradient if a parameter does.
+
+    `torch.compile` looks only at the input when it chooses between LSTMs with and without a backward pass,
+    and cannot trace `requires_grad_()`. So this adds the sum of none of the parameters' entries.
+    """
+    return x + torch.cat([parameter.flatten()[:0] for parameter in parameters]).sum()
 
 
 def in_one_buffer(parameters: Sequence[Tensor]) -> list[Tensor]:

@@ -19,9 +19,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .additive_attention import attend, attend_backward, attended_backward
-from .common import Ints, Pointer, Scalar, Tile, cdiv, launch
-from .walk import (
+from ..common import Ints, Pointer, Scalar, Tile, cdiv, launch
+from ..walk import (
     four_products,
     load_for_all,
     load_four,
@@ -34,6 +33,7 @@ from .walk import (
     tanh,
     widen_four,
 )
+from .additive_attention import attend, attend_backward, attended_backward
 
 _COLUMNS_A_PROGRAM = 16
 _SIZES = ["batch", "steps", "columns", "classes"]

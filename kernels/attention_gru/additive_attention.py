@@ -12,8 +12,8 @@ import torch
 import triton
 import triton.language as tl
 
-from .common import INTERPRETED, Pointer, Scalar, Tile
-from .walk import dot, load_for_all, tanh
+from ..common import INTERPRETED, Pointer, Scalar, Tile
+from ..walk import dot, load_for_all, tanh
 
 _HAS_TANH_INSTRUCTION = tl.constexpr(not INTERPRETED and torch.version.hip is None)
 # Finite, so that the difference of two is not NaN.
