@@ -11,7 +11,7 @@ from .dispatch import Op, is_exporting
 MAX_KERNEL_CELLS, MAX_KERNEL_WIDTH = 2**29, 1024
 # PyTorch's CPU softmax is slow along a last axis that is shorter than a vector register.
 _VECTOR_LENGTH = 16
-_PAIRS_WORTH_THE_CALLS = 250_000
+_PAIRS_WORTH_THE_CALLS = 65_000
 
 
 def self_relation(
@@ -45,18 +45,19 @@ def check_slope(owner: str, negative_slope: float) -> None:
 
 def prefers_sorting(maps: int, cells: int, width: int) -> bool:
     """Whether the reference sorts. The line is where the two forms cost the same on a CPU."""
-    pairs_saved = cells * (cells - 80 - 2 * width)
-    # Sorting takes more calls, which a graph does not pay for; and its batch size may be symbolic.
+    # A graph fuses the pairs and pays nothing for each call; and its batch size may be symbolic.
     if torch.compiler.is_compiling() or is_exporting():
-        return pairs_saved >= 0
-    return maps * pairs_saved >= _PAIRS_WORTH_THE_CALLS
+        return cells >= 80 + 2 * width
+    return maps * cells * (cells - 44 - 2 * width) >= _PAIRS_WORTH_THE_CALLS
 
 
 def reference(query_score: Tensor, key_score: Tensor, values: Tensor, negative_slope: float) -> Tensor:
     dtype = accumulation_dtype(query_score, key_score, values)
     form = _by_sorting if prefers_sorting(values.shape[0] * values.shape[1], *values.shape[2:]) else _by_pairs
+    # The pairs take their layout from the scores, and are several times slower in any other.
+    queries, keys = query_score.contiguous().to(dtype), key_score.contiguous().to(dtype)
     with without_autocast(values):
-        out = form(query_score.to(dtype), key_score.to(dtype), values.to(dtype), negative_slope)
+        out = form(queries, keys, values.to(dtype), negative_slope)
     return out.to(values.dtype)
 
 
