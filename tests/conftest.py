@@ -39,15 +39,24 @@ def deterministic():
 
 @pytest.fixture
 def replayed(monkeypatch):
-    """Take the graph path on a CPU, with all but the capture itself. Lists the captures."""
+    """Take the graph path on a CPU, with all but the capture itself. Lists the captures.
+
+    As on a card, every replay of a graph writes to the same tensors.
+    """
     from fastmsf._plumbing import graphs
 
     captures = []
 
     def capture(self, run, device):
-        captures.append(run())
-        run()
-        return run
+        captures.append(result := run())
+
+        def replay():
+            for held, new in zip(result, run(), strict=True):
+                if isinstance(held, torch.Tensor):
+                    held.copy_(new)
+            return result
+
+        return replay
 
     monkeypatch.setattr(graphs, "can_capture", lambda device: True)
     monkeypatch.setattr(graphs.Graphs, "capture", capture)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fastmsf
+from fastmsf._plumbing.graphs import Graphs
 from fastmsf.diagnostics.doctor import check_kernels
 from fastmsf.diagnostics.op_cases import SHAPES, Inputs
 from fastmsf.models import ARCHITECTURES
@@ -32,6 +33,28 @@ def test_a_captured_step_makes_no_host_sync_and_matches_an_eager_pass(architectu
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert losses[-1] < losses[0]
+
+
+def test_a_real_failed_capture_leaves_the_card_usable():
+    values, stream = torch.ones(4, device="cuda"), torch.cuda.current_stream()
+    with pytest.warns(RuntimeWarning, match="without CUDA graphs"):
+        (result,) = Graphs(lambda x: (x * x.sum().item(),))(values)
+    assert result.tolist() == [4] * 4
+    assert torch.cuda.current_stream() == stream
+    assert torch.randn(4, device="cuda").isfinite().all()
+
+
+def test_a_graph_of_the_users_survives_our_captures():
+    left, stream, theirs = torch.randn(8, 16384, device="cuda"), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        wanted = left @ left.T
+    with torch.cuda.graph(theirs, stream=stream):
+        actual = left @ left.T
+    Graphs(lambda x: (x @ x.T,))(left)
+    torch.cuda.empty_cache()
+    theirs.replay()
+    torch.testing.assert_close(actual, wanted)
 
 
 @pytest.mark.parametrize("autocast", [None, torch.bfloat16])

@@ -1,4 +1,4 @@
-"""Choosing the device that a command runs on."""
+"""Choosing the device that a command runs on, and copying to it."""
 
 import torch
 
@@ -10,3 +10,8 @@ def choose_device(name: str | None) -> torch.device:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise ValueError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from None
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A host tensor on `device`. Only CUDA stages a copy that does not wait; MPS would read freed memory."""
+    return tensor.to(device, non_blocking=device.type == "cuda")

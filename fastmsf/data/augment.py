@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._plumbing.devices import to_device
 from .effects import Dice, each, photograph, pixel_centres, relight, sample
 
 
@@ -24,7 +25,7 @@ def augment(images: Tensor, generator: torch.Generator) -> Tensor:
         for effect, probability in ((warp, 0.6), (recolour, 0.5), (relight, 0.25), (degrade, 0.35)):
             rows, chosen = dice.some(probability)
             if chosen.count:
-                index = torch.from_numpy(rows).to(images.device, non_blocking=True)
+                index = to_device(torch.from_numpy(rows), images.device)
                 result.index_copy_(0, index, effect(result.index_select(0, index), chosen))
         return torch.empty_like(images).copy_(result.clamp_(-1, 1))
 

@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from .._plumbing.devices import to_device
+
 Values = NDArray[Any]
 """One value for each image, on the host."""
 
@@ -50,7 +52,7 @@ class Dice:
 
 def each(values: Values, device: torch.device = HOST) -> Tensor:
     """Host values as a (batch, 1, 1, 1) tensor."""
-    return torch.from_numpy(values.astype(np.float32).reshape(-1, 1, 1, 1)).to(device, non_blocking=True)
+    return to_device(torch.from_numpy(values.astype(np.float32).reshape(-1, 1, 1, 1)), device)
 
 
 def pixel_centres(height: int, width: int, device: torch.device = HOST) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._plumbing.devices import to_device
 from .._plumbing.files import StrPath
 from .._plumbing.text import printable
 from ..data import Skipped, describe_skipped
@@ -162,7 +163,7 @@ class _Loop:
         )
 
     def images(self, batch: Batch, real: int) -> Tensor:
-        images = to_unit_range(batch.pixels.to(self.ranks.device, non_blocking=True))
+        images = to_unit_range(to_device(batch.pixels, self.ranks.device))
         if real and self.settings.augment:  # synthetic words come with their own effects
             seed = hash((self.settings.seed, self.position.step, self.ranks.rank))
             images[:real] = augment(images[:real], torch.Generator().manual_seed(seed))

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import fastmsf
+from fastmsf._plumbing.graphs import Graphs
+from fastmsf.training import step as step_module
 
 from ..ops.compare import DEVICE
 from ..samples import assert_same_weights, random_images, small_model
@@ -12,13 +14,22 @@ LABELS = ["hello", "a1", "zz"]
 OPTIMIZERS = [torch.optim.AdamW, torch.optim.RMSprop]
 
 
-def stepper(model, kind=torch.optim.AdamW):
+@pytest.fixture(params=["plain", "replayed"])
+def each_path(request):
+    """A card takes the second of these by itself."""
+    if request.param == "replayed" and DEVICE == "cpu":
+        request.getfixturevalue("replayed")
+
+
+def stepper(model, kind=torch.optim.AdamW, **options):
     # A large eps, or these optimisers would magnify rounding in gradients that are all but zero.
-    return fastmsf.TrainStep(model, kind(model.parameters(), 1e-2, eps=1e-2), autocast=None, clip=0.5)
+    return fastmsf.TrainStep(
+        model, kind(model.parameters(), 1e-2, eps=1e-2), autocast=None, clip=0.5, **options
+    )
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
-def test_it_equals_a_plain_loop_with_a_scheduler_and_a_short_batch(kind, deterministic):
+def test_it_equals_a_plain_loop_with_a_scheduler_and_a_short_batch(kind, deterministic, each_path):
     model = small_model().to(DEVICE, torch.float64, memory_format=torch.channels_last)
     twin = copy.deepcopy(model)
     step, plain = stepper(model, kind), kind(twin.parameters(), 1e-2, eps=1e-2)
@@ -38,7 +49,7 @@ def test_it_equals_a_plain_loop_with_a_scheduler_and_a_short_batch(kind, determi
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)
-def test_a_bad_batch_changes_nothing(kind):
+def test_a_bad_batch_changes_nothing(kind, each_path):
     model = small_model().to(DEVICE)
     step = stepper(model, kind)
     step(random_images(model, 3), LABELS)
@@ -51,18 +62,96 @@ def test_a_bad_batch_changes_nothing(kind):
     assert (step.skipped, step.skipped_in_a_row) == (1, 0)
 
 
-def test_warm_up_and_replay_leave_no_trace(request):
+def test_warm_up_and_replay_leave_no_trace(replayed):
     model = small_model()
     twin, batches = copy.deepcopy(model), [random_images(model, count) for count in (3, 3, 2, 3)]
-    step = stepper(model)
-    losses = [step(images, LABELS[: len(images)]).loss for images in batches]
-    captures, step = request.getfixturevalue("replayed"), stepper(twin)
-    assert [step(images, LABELS[: len(images)]).loss for images in batches] == losses
+    step = stepper(model, capture=False)
+    losses = [step(images, model.encode(LABELS[: len(images)])).loss for images in batches]
+    assert not replayed
+    step = stepper(twin)
+    assert [step(images, model.encode(LABELS[: len(images)])).loss for images in batches] == losses
     assert_same_weights(model, twin)
-    assert len(captures) == 2
+    assert len(replayed) == 2
 
 
-def test_a_callers_autocast_changes_nothing():
+def test_a_failed_capture_costs_no_step(replayed, monkeypatch):
+    def fail(self, run, device):
+        run()
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(Graphs, "capture", fail)
+    model = small_model()
+    twin, images = copy.deepcopy(model), random_images(model, 3)
+    stepper(twin, capture=False)(images, ["12345678"] * 3)
+    with pytest.warns(RuntimeWarning, match="not permitted"):
+        stepper(model)(images, ["12345678"] * 3)
+    assert_same_weights(model, twin)
+
+
+def test_a_replay_that_writes_no_gradient_is_not_trusted(replayed, monkeypatch):
+    monkeypatch.setattr(Graphs, "capture", lambda self, run, device: lambda result=run(): result)  # noqa: B008
+    model = small_model()
+    with pytest.warns(RuntimeWarning, match="another result"):
+        assert stepper(model)(random_images(model, 3), LABELS).loss.isfinite()
+
+
+def copied_state(model):
+    return copy.deepcopy(model.state_dict())
+
+
+MOVES = {
+    "there and back": lambda model: model.double().float(),
+    "assigned": lambda model: model.load_state_dict(copied_state(model), assign=True),
+    "a part replaced": lambda model: setattr(model, "msfn", copy.deepcopy(model.msfn)),
+}
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_moved_weights_are_captured_anew_and_keep_learning(replayed, move):
+    model = small_model()
+    twin, images = copy.deepcopy(model), random_images(model, 3)
+    moved, unmoved = stepper(model), stepper(twin, capture=False)
+    for batch in images, images * torch.nan, images:
+        moved(batch, ["12345678"] * 3), unmoved(batch, ["12345678"] * 3)
+        MOVES[move](model)
+    assert_same_weights(model, twin)
+    assert len(replayed) == 2
+
+
+def test_each_back_end_has_its_own_graph(replayed):
+    model = small_model()
+    step = stepper(model)
+    for backend in "auto", "reference", "auto":
+        with fastmsf.use_backend(backend):
+            step(random_images(model, 3), LABELS)
+    assert len(replayed) == 2
+
+
+def test_labels_of_every_length_need_few_shapes_and_keep_their_own_logits(replayed):
+    model = small_model(any_width=True, max_length=200)
+    step = stepper(model)
+    shapes = {step._padded(model.encode(["a" * length], trim=True)).shape[1] for length in range(201)}
+    assert (len(shapes), max(shapes)) == (9, 201)
+    assert step(random_images(model, 3), LABELS).logits.shape[1] == len("hello") + 1
+
+
+def test_the_step_works_without_torchs_private_names(replayed, monkeypatch):
+    model = small_model()
+    twin, images = copy.deepcopy(model), random_images(model, 3)
+
+    def train(step):
+        for batch in images, images * torch.nan:
+            step(batch, LABELS)
+
+    train(stepper(twin))
+    monkeypatch.delattr(torch, "_foreach_copy_")
+    monkeypatch.setattr(step_module, "_step_unless", lambda optimizer, skip: optimizer.step())
+    monkeypatch.setattr(step_module, "_fused_steps_can_skip", step_module._fused_steps_can_skip.__wrapped__)
+    train(stepper(model))
+    assert_same_weights(model, twin)
+
+
+def test_a_callers_autocast_changes_nothing(each_path):
     models, images = [small_model()], torch.rand(3, 1, 16, 32)
     models.append(copy.deepcopy(models[0]))
     for model, outer in zip(models, (False, True), strict=True):
