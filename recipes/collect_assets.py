@@ -2,27 +2,31 @@
 
     python recipes/collect_assets.py [--out assets] [--cache FOLDER]
 
-Needs `apt-get` and `dpkg-deb`, downloads about 650 MB and installs nothing. Writes fonts/, words.txt
-and licences/, which holds each package's copyright file.
+Needs `apt-get`, `dpkg-deb`, and the tools of the package tesseract-ocr, which unpack its word lists.
+It downloads about 750 MB and installs nothing. Writes fonts/, words.txt and licences/, which holds each
+package's copyright file.
 """
 
 import argparse
 import hashlib
 import logging
+import random
 import re
 import shutil
 import subprocess
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from fontTools import subset
 from fontTools.ttLib import TTFont
 
+from fastmsf.charset import LATIN, PRINTABLE
 from fastmsf.data.synth.texts import BUILT_IN_WORDS, read_words
 
 # For each package, a pattern that the start of a font's file name must match.
 FONTS = {
+    "fonts-3270": r"3270-",
     "fonts-adf-baskervald": r".*-(Bold|Heavy)\.",
     "fonts-adf-berenis": r".*Pro-Bold",
     "fonts-adf-gillius": r"GilliusADF-|.*No2-(Bold|Regular)\.",
@@ -35,8 +39,9 @@ FONTS = {
     "fonts-adf-universalis": r".*-(Bold|BoldCond|Regular|Cond|BoldItalic)\.",
     "fonts-adf-verana": r"VeranaSans(-Bold|Medium-Regular)\.",
     "fonts-allerta": r".",
+    "fonts-anonymous-pro": r"Anonymous Pro( B)?\.",
     "fonts-arapey": r".*-(Black|Regular)\.",
-    "fonts-arkpandora": r"(Aerial|Veranda|Tymes)(Bd|BdIt)?\.",
+    "fonts-arkpandora": r"(Aerial|AerialMono|Veranda|Tymes)(Bd|BdIt)?\.",
     "fonts-averia-sans-gwf": r".*-Bold\.",
     "fonts-averia-serif-gwf": r".*-Bold\.",
     "fonts-b612": r"B612-Bold\.",
@@ -48,22 +53,28 @@ FONTS = {
     "fonts-century-catalogue": r".",
     "fonts-cherrybomb": r".",
     "fonts-clear-sans": r".*-(Bold|Medium)\.",
+    "fonts-cmu": r"cmun(tt|tb|btl|rm|ti|ss)\.",
     "fonts-comfortaa": r".*-(Bold|Regular)\.",
     "fonts-comic-neue": r".*-Bold",
-    "fonts-courier-prime": r"Courier Prime( Bold| Sans Bold)?\.",
+    "fonts-courier-prime": r"Courier Prime( Bold| Sans| Sans Bold)?\.",
     "fonts-crosextra-caladea": r".*-(Bold|Regular)\.",
     "fonts-crosextra-carlito": r".*-(Bold|Regular|BoldItalic)\.",
     "fonts-dancingscript": r".",
-    "fonts-dejavu-core": r"DejaVu(Sans|Sans-Bold|Serif-Bold|SansMono-Bold)\.",
+    "fonts-dejavu-core": r"DejaVu(Sans|Sans-Bold|Serif|Serif-Bold|SansMono|SansMono-Bold)\.",
     "fonts-dejavu-extra": r"DejaVuSansCondensed(-Bold)?\.",
     "fonts-dosis": r".*-(ExtraBold|SemiBold|Book)\.",
+    "fonts-dotgothic16": r".",
     "fonts-dustin": r"(dustismo_bold|Domestic_Manners|PenguinAttack)\.",
     "fonts-eurofurence": r"eurof(55|75)\.",
     "fonts-ferrite-core": r".*-(Black|Medium)\.",
+    "fonts-freefont-otf": r"FreeMono(Bold)?\.",
     "fonts-gemunu-libre": r".*-(ExtraBold|Medium)\.",
-    "fonts-go": r"Go-(Bold|Medium)\.",
+    "fonts-glasstty": r".",
+    "fonts-gnutypewriter": r".",
+    "fonts-go": r"Go-(Bold|Medium|Mono|Mono-Bold)\.",
     "fonts-goudybookletter": r".",
     "fonts-humor-sans": r".",
+    "fonts-inconsolata": r".",
     "fonts-inter": r"InterDisplay-(Black|BlackItalic|Bold|ExtraBold|SemiBold|Medium|Regular|Light)\.",
     "fonts-jura": r".*-Bold\.",
     "fonts-karla": r"Karla-(ExtraBold|Medium)\.",
@@ -72,19 +83,21 @@ FONTS = {
     "fonts-league-mono": r".*-(CondensedBold|WideBold|NarrowMedium)\.",
     "fonts-league-spartan": r".*-(Black|Bold|SemiBold|Medium|Regular)\.",
     "fonts-leckerli-one": r".",
-    "fonts-liberation": r"Liberation(Sans|Serif)",
+    "fonts-liberation": r"Liberation(Sans|Serif|Mono-(Regular|Bold)\.)",
     "fonts-linuxlibertine": r"Lin(Biolinum_RB?|Libertine_R[BI]?)\.",
     "fonts-lmodern": r"lm(roman10-bold|sans10-bold|sansdemicond10-regular)\.",
     "fonts-lobster": r".",
     "fonts-lobstertwo": r".*-(Bold|Italic)\.",
     "fonts-manrope": r".*-(ExtraBold|Medium)\.",
     "fonts-national-park": r".*-(Heavy|Regular)\.",
+    "fonts-noto-mono": r".",
+    "fonts-ocr-a": r"OCRA\.",
     "fonts-ocr-b": r"OCRB\.",
     "fonts-oldstandard": r".*-Bold\.",
     "fonts-open-sans": r".*-(Regular|Semibold|(Extra)?Bold(Italic)?|CondBold|CondLight)\.",
     "fonts-opendin": r".",
     "fonts-oxygen": r".*-Bold\.",
-    "fonts-paratype": r"PT(S55|S75|N57|N77|C75|F75)F\.",
+    "fonts-paratype": r"PT(S55|S75|N57|N77|C75|F55|F75|M55)F\.",
     "fonts-play": r".",
     "fonts-quicksand": r".*-(Bold|Medium)\.",
     "fonts-roadgeek": r".",
@@ -94,12 +107,14 @@ FONTS = {
     "fonts-rufscript": r".",
     "fonts-sil-andika": r".*-Bold\.",
     "fonts-sora": r".*-(ExtraBold|SemiBold)\.",
+    "fonts-spleen": r"spleen-(6x12|12x24)",
     "fonts-staypuft": r".",
+    "fonts-terminus": r".",
     "fonts-texgyre": r"texgyre(heros|adventor-(bold|regular)\.)",
     "fonts-tiresias": r"tiresias_(signfont|infofont_bold|lpfont_bold)\.",
     "fonts-tomsontalks": r".",
     "fonts-tuffy": r"Tuffy_Bold\.",
-    "fonts-urw-base35": r"Nimbus(Sans|Roman|MonoPS-Bold\.)|URW|C059|P052|Z003",
+    "fonts-urw-base35": r"Nimbus(Sans|Roman|MonoPS-(Regular|Bold)\.)|URW|C059|P052|Z003",
     "fonts-vollkorn": r".*-(Black|BlackItalic|SemiBold)\.",
     "fonts-yanone-kaffeesatz": r".*-(Bold|Regular)\.",
     "texlive-fonts-extra": (
@@ -112,6 +127,7 @@ FONTS = {
         r"-(Bold|Regular|BoldItalic)\."
         r"|(Merriweather|MerriweatherSans|Almendra|CinzelDecorative|IBMPlexSans|IBMPlexSansCondensed|Rosario"
         r"|AntykwaTorunska|XCharter|PoiretOne|MontserratAlternates|Eczar|Quattrocento|InriaSans)-Bold\."
+        r"|(IBMPlexMono|FiraMono|RobotoMono|SourceCodePro|UMTypewriter|KpMono|LibertinusMono)-(Regular|Bold)\."
         r"|Overlock-Black-OTF|Iwona(Cond)?Heavy-Regular|CabinCondensed-BoldCondensed|AlegreyaSC-Bold\."
     ),
 }
@@ -120,7 +136,8 @@ UNWANTED = re.compile(
     r"QT(DingBits|StoryTime|Fraktur|Arabian|Claytablet|Handwriting|SnowCaps|Tumbleweed|USA|OKCorral-Cnd"
     r"|Linoscroll|Cloistered|Peignoir|Robotic|LetterGoth-|Techtone-|DoghausLight|Boulevard)"
 )
-LARGEST_WHOLE_FONT = 60_000  # bytes; larger files are cut down to ASCII
+# Old fonts often hold other shapes at the codes past ASCII. One that has these letters knows Unicode.
+UNICODE_LETTERS = "éñłő"
 
 # The share of all draws for each SCOWL list; a higher level holds rarer words.
 WORD_SHARES = {
@@ -137,6 +154,28 @@ WORD_SHARES = {
     "contractions.35": 0.4,
 }
 SIGN_WORD_SHARE = 34.0  # for the built-in list
+# Likewise for Tesseract's lists of other languages. Each gives its words with and without accents alike.
+LANGUAGE_SHARES = {
+    "fra": 2.0,
+    "deu": 1.2,
+    "spa": 1.2,
+    "ita": 0.6,
+    "por": 0.7,
+    "pol": 0.6,
+    "ces": 0.5,
+    "tur": 0.4,
+}
+LANGUAGE_SHARES |= dict.fromkeys(("nld", "swe", "dan", "fin", "hun", "ron", "hrv", "slk"), 0.25)
+LANGUAGE_SHARES |= dict.fromkeys(("lit", "lav", "est", "isl", "mlt"), 0.1)
+WORDS_A_SHARE = 25_000
+# The lists have no counts, so the short words that fill running text are named here.
+COMMON_FOREIGN_WORDS = """
+    de de de la la le le les les des et et en un une du au aux que qui dans pour par sur est pas il elle ce se
+    à à à à où été être très même après déjà ça der die das und ist nicht mit von zu den im für für über
+    Straße el los las del y con por más también está año di che per non è è più città da não são não você
+    het een van och på för är og på się że na w z až již és bir için și în
+"""
+COMMON_FOREIGN_SHARE = 1.2
 # Signs use shorter words than a dictionary does: the weight of a word by its length.
 LENGTH_WEIGHTS = [0, 1, 3, 3.5, 2.4, 1.7, 1.2, 0.85, 0.65, 0.5, 0.45, 0.4, 0.35, 0.3]
 
@@ -179,14 +218,13 @@ def choose_fonts(folder: Path, pattern: str) -> list[Path]:
 
 
 def copy_font(source: Path, target: Path) -> None:
-    if source.stat().st_size <= LARGEST_WHOLE_FONT:
-        shutil.copyfile(source, target)
-        return
+    """Cut the font down to the symbols that it can be trusted with."""
     options = subset.Options(layout_features=[], hinting=False, name_IDs=["*"], notdef_outline=True)
     options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "kern"]
     subsetter = subset.Subsetter(options)
-    subsetter.populate(unicodes=range(32, 127))
     with TTFont(source, lazy=True, recalcBBoxes=False, recalcTimestamp=False) as font:
+        knows_unicode = all(ord(letter) in font.getBestCmap() for letter in UNICODE_LETTERS)
+        subsetter.populate(text=LATIN if knows_unicode else PRINTABLE + " ")
         subsetter.subset(font)
         font.save(target)
 
@@ -196,8 +234,43 @@ def is_offensive(word: str) -> bool:
     return any(hashlib.sha256(stem.encode()).hexdigest()[:10] in OFFENSIVE_DIGESTS for stem in stems)
 
 
-def weigh_words(scowl: Path) -> dict[str, float]:
-    """Each word with its share of all draws, in percent."""
+def language_words(language: str, cache: Path) -> list[str]:
+    """The plain words of Tesseract's list, which also holds web addresses and markup."""
+    data = next((cache / f"tesseract-ocr-{language}").rglob("*.traineddata"))
+    with tempfile.TemporaryDirectory() as scratch:
+        for command in (
+            ["combine_tessdata", "-u", data, "part."],
+            ["dawg2wordlist", "part.lstm-unicharset", "part.lstm-word-dawg", "words"],
+        ):
+            subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+        listed = Path(scratch, "words").read_text(encoding="utf-8").split()
+    letters = {symbol for symbol in LATIN if symbol.isalpha()} | set("'-")
+    return sorted(
+        word
+        for word in listed
+        if 2 < len(word) < 17
+        and word[1:].islower()
+        and word[0].isalpha()
+        and word[-1].isalpha()
+        and letters.issuperset(word)
+        and not is_offensive(word)
+    )
+
+
+def foreign_groups(cache: Path) -> list[tuple[float, dict[str, float]]]:
+    groups = [(COMMON_FOREIGN_SHARE, dict(Counter(COMMON_FOREIGN_WORDS.split())))]
+    for language, share in LANGUAGE_SHARES.items():
+        words = language_words(language, cache)
+        for plain in (True, False):
+            group = [word for word in words if word.isascii() == plain]
+            group = random.Random(0).sample(group, min(len(group), round(share * WORDS_A_SHARE / 2)))
+            groups.append((share / 2, {word: LENGTH_WEIGHTS[min(len(word), 13)] for word in group}))
+    return groups
+
+
+def weigh_words(cache: Path) -> dict[str, float]:
+    """Each word with its share of all draws, in about percent."""
+    scowl = cache / "scowl/usr/share/dict/scowl"
     groups = [(SIGN_WORD_SHARE, {word: float(count) for word, count in read_words(BUILT_IN_WORDS).items()})]
     for name, share in WORD_SHARES.items():
         paths = [scowl / f"{spelling}-{name}" for spelling in ("english", "american", "british")]
@@ -210,7 +283,7 @@ def weigh_words(scowl: Path) -> dict[str, float]:
         }
         groups.append((share, weights))
     shares: dict[str, float] = defaultdict(float)
-    for share, weights in groups:
+    for share, weights in [*groups, *foreign_groups(cache)]:
         total = sum(weights.values())
         for word, weight in weights.items():
             shares[word] += share * weight / total
@@ -220,12 +293,12 @@ def weigh_words(scowl: Path) -> dict[str, float]:
 def collect(out: Path, cache: Path) -> None:
     for folder in (out / "fonts", out / "licences", cache):
         folder.mkdir(parents=True, exist_ok=True)
-    for package in [*FONTS, "scowl"]:
+    for package in [*FONTS, "scowl", *(f"tesseract-ocr-{language}" for language in LANGUAGE_SHARES)]:
         folder = unpack(package, cache)
         shutil.copyfile(folder / "usr/share/doc" / package / "copyright", out / "licences" / f"{package}.txt")
         for source in choose_fonts(folder, FONTS[package]) if package in FONTS else []:
             copy_font(source, out / "fonts" / source.name)
-    shares = weigh_words(cache / "scowl/usr/share/dict/scowl")
+    shares = weigh_words(cache)
     rows = [f"{word}\t{max(1, round(share * 100_000))}\n" for word, share in sorted(shares.items())]
     (out / "words.txt").write_text("".join(rows), encoding="utf-8")
     print(f"{len(list((out / 'fonts').iterdir()))} fonts and {len(rows)} words in {out}")
@@ -238,4 +311,4 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path, help="keep the unpacked packages here, for the next run")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        collect(arguments.out, arguments.cache or Path(temporary))
+        collect(arguments.out, (arguments.cache or Path(temporary)).absolute())

@@ -40,8 +40,7 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "image_size", checked_image_size(self.image_size))
-        if self.channels not in (1, 3):
-            raise ValueError(f"channels must be 1 (grey) or 3 (RGB), but got {self.channels!r}")
+        check_channels(self.channels)
         if not isinstance(self.any_width, bool):
             raise TypeError(f"any_width must be True or False, but got {self.any_width!r}")
 
@@ -120,6 +119,11 @@ class Preprocessing:
                     f"but this fastmsf can only do {followed.get(name)!r}"
                 )
         return value
+
+
+def check_channels(channels: int) -> None:
+    if channels not in (1, 3):
+        raise ValueError(f"channels must be 1 (grey) or 3 (RGB), but got {channels!r}")
 
 
 def checked_image_size(image_size: Sequence[int]) -> tuple[int, int]:

@@ -25,7 +25,8 @@ class Font:
     path: Path | None  # None is the font inside Pillow
     symbols: frozenset[str]  # those of the wanted symbols that it has and can shape
     stroke: float  # the width of a stroke, in ems
-    weight: float  # how often it is chosen
+    weight: float  # how often it is chosen for a sign
+    print_weight: float  # and for a document
 
 
 def font_file(path: Path | None) -> Path | io.BytesIO:
@@ -80,12 +81,22 @@ def inspect_font(path: Path | None, wanted: frozenset[str]) -> Font:
             symbols = frozenset(symbol for symbol in symbols if not symbol.islower())
         probe = [symbol for symbol in "HEno25" if symbol in symbols] or sorted(symbols)[-6:]
         stroke = stroke_width(face, "".join(probe))
+        monospaced = face.getlength("i") == face.getlength("m")
     except Exception as error:  # fontTools raises many unrelated types on a damaged file
         raise ValueError(f"{path} is not a usable TrueType or OpenType font: {error}") from error
     # Signs favour bold, upright faces.
     slanted = re.search("Ital|Obli", f"{face.getname()[1]} {path.name if path else ''}")
     weight = float(np.interp(stroke, [0.03, 0.06, 0.1, 0.15, 0.2], [0.3, 0.8, 1.3, 1.3, 0.8]))
-    return Font(path, symbols, stroke, weight * (0.45 if slanted else 1))
+    # Documents favour regular weights, and tills and typewriters have one width for all letters.
+    print_weight = float(np.interp(stroke, [0.025, 0.045, 0.085, 0.12, 0.17], [0.3, 1, 1, 0.45, 0.05]))
+    share = 0.45 if slanted else 1
+    return Font(
+        path,
+        symbols,
+        stroke,
+        weight * share * (0.5 if monospaced else 1),
+        print_weight * share * (5 if monospaced else 1),
+    )
 
 
 def is_symbol_font(glyph_names: dict[int, str]) -> bool:
@@ -106,10 +117,12 @@ def stroke_width(face: ImageFont.FreeTypeFont, text: str) -> float:
     return float(2 * ink.sum() / max(outline, 1) / face.size)
 
 
-def render(face: ImageFont.FreeTypeFont, text: str) -> tuple[Image.Image, int, int]:
+def render(face: ImageFont.FreeTypeFont, text: str, smooth: bool = True) -> tuple[Image.Image, int, int]:
     """The text's ink, cropped, and its left and top from the start of the baseline. Empty if it has none."""
-    left, top, right, bottom = map(int, face.getbbox(text, anchor="ls"))
+    left, top, right, bottom = map(int, face.getbbox(text, "L" if smooth else "1", anchor="ls"))
     canvas = Image.new("L", (right - left, bottom - top))
-    ImageDraw.Draw(canvas).text((-left, -top), text, 255, face, anchor="ls")
+    pen = ImageDraw.Draw(canvas)
+    pen.fontmode = "L" if smooth else "1"
+    pen.text((-left, -top), text, 255, face, anchor="ls")
     box = canvas.getbbox() or (0, 0, 0, 0)
     return canvas.crop(box), left + box[0], top + box[1]

@@ -24,27 +24,39 @@ class Layout:
     pixels_long: Values  # of the word, in the crop
     pixels_high: Values
     curved: Values
+    roomy: Values  # has blank ground beside it
 
 
-def lay_out(dice: Dice, aspect: Values, symbols: Values, image_size: tuple[int, int]) -> Layout:
-    """Random poses for words whose flat ink is `aspect` times as wide as it is high."""
+def lay_out(
+    dice: Dice, aspect: Values, symbols: Values, image_size: tuple[int, int], rise: Values, filled: Values
+) -> Layout:
+    """Random poses for words whose flat ink is `aspect` times as wide as it is high.
+
+    Args:
+        rise: how many times its own height a tilt or a curve may add to a word's box. Under 1, it lies flat.
+        filled: the share of the crop's width that the word and its usual margins take.
+    """
+    flat = rise < 1
     length = aspect * dice.log_uniform(0.75, 1.2)
     pose = dice.uniform(0, 1)
-    curved = (pose < CURVED_SHARE) & (symbols > 2)
+    curved = (pose < CURVED_SHARE) & (symbols > 2) & ~flat
     wavy = (pose > 1 - WAVY_SHARE) & (symbols > 3)
-    tilted = ~curved & (pose < CURVED_SHARE + TILTED_SHARE)
+    tilted = ~curved & (pose < np.where(flat, 0.15, CURVED_SHARE + TILTED_SHARE))
 
-    # Each limit keeps the text above about a quarter of the crop's height.
-    arc = np.minimum(0.3 + 2.6 * dice.uniform(0, 1) ** 1.7, np.minimum(length / 1.5, 17 / length))
+    arc = np.minimum(0.3 + 2.6 * dice.uniform(0, 1) ** 1.7, np.minimum(length / 1.5, 7 * rise / length))
     curvature = np.where(curved, arc / length * np.where(dice.chance(0.65), 1, -1), 0)
-    steepest = np.arcsin(np.minimum(2.4 / length, 0.75))
+    steepest = np.arcsin(np.minimum(rise / length, 0.75))
     turn = dice.normal(np.select([curved, tilted], [0.4 * dice.chance(0.75) + 0.03, 0.16], 0.013))
     turn = steepest * np.tanh(turn / steepest)
     # A sign seen from the side climbs while its uprights stay upright.
     upright = tilted & dice.chance(0.5)
     slant = dice.normal(np.select([tilted, dice.chance(0.1)], [0.14, 0.2], 0.02)) + upright * np.tan(turn)
     depth = dice.normal(np.where(tilted, 0.11, np.where(curved, 0.06, 0.02))) * np.minimum(length / 3, 1)
-    wave = wavy * dice.uniform(0.1, 0.35), dice.uniform(2.5, 7) / length, dice.uniform(0, 2 * np.pi)
+    wave = (
+        wavy * dice.uniform(0.1, 0.35) * np.minimum(rise, 1),
+        dice.uniform(2.5, 7) / length,
+        dice.uniform(0, 2 * np.pi),
+    )
 
     cos, sin = np.cos(turn), np.sin(turn)
     rows = [cos, cos * slant - sin, 0 * cos, sin, sin * slant + cos, 0 * cos]
@@ -52,7 +64,9 @@ def lay_out(dice: Dice, aspect: Values, symbols: Values, image_size: tuple[int, 
     projection = np.stack(rows, 1).reshape(-1, 3, 3)
 
     x, y = trace_outline(length, wave, curvature, projection)
-    left, right, top, bottom = draw_margins(dice, length, curved | tilted)
+    left, right, top, bottom = draw_margins(dice, length, curved | tilted, flat)
+    blank, before = length * (1 / filled - 1), dice.uniform(-0.6, 1.3).clip(0, 1)
+    left, right = left + blank * before, right + blank * (1 - before)
     left, right, top, bottom = (
         x.min((1, 2)) - left,
         x.max((1, 2)) + right,
@@ -72,7 +86,7 @@ def lay_out(dice: Dice, aspect: Values, symbols: Values, image_size: tuple[int, 
     area = abs(
         np.diff(x).mean(1) * (y[:, 1] - y[:, 0])[:, 1:] - np.diff(y).mean(1) * (x[:, 1] - x[:, 0])[:, 1:]
     )
-    return Layout(u, v, length, pixels_long, area.sum(1) / pixels_long, curved)
+    return Layout(u, v, length, pixels_long, area.sum(1) / pixels_long, curved, filled < 1)
 
 
 def trace_outline(
@@ -88,13 +102,13 @@ def trace_outline(
     return x / scale, y / scale
 
 
-def draw_margins(dice: Dice, length: Values, askew: Values) -> list[Values]:
+def draw_margins(dice: Dice, length: Values, askew: Values, flat: Values) -> list[Values]:
     """Left, right, top and bottom: most crops are tight, some cut the ink a little and some are generous."""
     kind = dice.uniform(0, 1)
     tight, loose = kind < np.where(askew, 0.6, 0.4), kind > np.where(askew, 0.9, 0.74)
     least = np.select([tight, loose], [-0.035, 0.1], 0.04) - 0.05 * askew * (length > 2)
-    sideways = np.minimum(np.select([tight, loose], [0.2, 0.9], 0.42), 0.1 + 0.25 * length)
-    upwards = np.select([tight, loose], [0.14, 0.6], 0.3)
+    sideways = np.minimum(np.select([tight, loose], [0.2, 0.9], 0.42), 0.1 + 0.25 * length + 0.4 * flat)
+    upwards = np.select([tight, loose], [0.14, 0.6 - 0.15 * flat], 0.3)
     return [dice.uniform(least, most) for most in (sideways, sideways, upwards, upwards)]
 
 

@@ -18,9 +18,9 @@ LUMA = np.array([0.299, 0.587, 0.114])
 
 
 class Canvas:
-    def __init__(self, dice: Dice, channels: int, image_size: tuple[int, int]) -> None:
+    def __init__(self, dice: Dice, channels: int, image_size: tuple[int, int], ornate: Values) -> None:
         contrast = 0.22 + 1.7 * dice.uniform(0, 1) ** 1.2
-        polarity = dice.sign()
+        polarity = np.where(dice.chance(0.15 + 0.35 * ornate), 1, -1)
         self.ground = dice.uniform(-1, 1) * (0.98 - contrast / 2) - polarity * contrast / 2
         self.contrast = polarity * contrast
         self.channels, self.image_size = channels, image_size
@@ -45,20 +45,26 @@ class Canvas:
         self.pixels[rows] += random_textures(dice, self.image_size).mul_(each(depth * self.contrast[rows]))
 
 
-def paint_signs(dice: Dice, stencils: Stencils, layout: Layout, channels: int) -> Tensor:
-    """Sharp, evenly lit signs in [-1, 1]."""
-    canvas = Canvas(dice, channels, (layout.u.shape[2], layout.u.shape[3]))
+def paint_signs(dice: Dice, stencils: Stencils, layout: Layout, channels: int, ornate: Values) -> Tensor:
+    """Sharp, evenly lit signs in [-1, 1]. `ornate` runs from 0 for ink on paper to 1 for a shop's sign."""
+    canvas = Canvas(dice, channels, (layout.u.shape[2], layout.u.shape[3]), ornate)
     # Thin strokes drown in a ground that bold ones stand out from.
-    boldness = np.clip(stencils.stroke / 0.15, 0.4, 1)
-    rows, chosen = dice.some(0.45)
+    boldness = np.clip(stencils.stroke / 0.15, 0.4, 1) * (0.6 + 0.4 * ornate)
+    rows, chosen = dice.some(0.3 + 0.15 * ornate + 0.4 * ~stencils.inked)
     if chosen.count:
         canvas.roughen(rows, chosen, chosen.log_uniform(0.025, 0.24) * boldness[rows])
     for side in (-1, 1):
-        paint_scene(canvas, *dice.some(np.where(layout.curved, 0.25, 0.06)), side * layout.v)
-        paint_border(canvas, *dice.some(np.where(layout.curved, 0.55, 0.22)), side * layout.v, 0.5, layout)
+        paint_scene(canvas, *dice.some(np.where(layout.curved, 0.25, 0.06 * ornate)), side * layout.v)
+        paint_border(
+            canvas,
+            *dice.some(np.where(layout.curved, 0.55, 0.1 + 0.12 * ornate)),
+            side * layout.v,
+            0.5,
+            layout,
+        )
         paint_border(canvas, *dice.some(0.06), side * layout.u, layout.length / 2 + 0.08, layout)
-        paint_other_line(canvas, *dice.some(0.22), stencils, layout, side)
-    paint_text(canvas, dice, stencils, layout)
+        paint_other_line(canvas, *dice.some(0.22 * stencils.inked * ~layout.roomy), stencils, layout, side)
+    paint_text(canvas, dice, stencils, layout, ornate)
     rows, chosen = dice.some(0.15)
     if chosen.count:
         canvas.roughen(rows, chosen, chosen.uniform(0.03, 0.13) * boldness[rows])
@@ -115,16 +121,18 @@ def wrap(u: Tensor, period: Tensor) -> Tensor:
     return u - (u / period).round_().mul_(period)
 
 
-def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout) -> None:
+def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout, ornate: Values) -> None:
     everything, u, v = np.arange(dice.count), layout.u.clone(), layout.v.clone()
-    rows, chosen = dice.some(0.2)
+    rows, chosen = dice.some(0.08 + 0.12 * ornate)
     if chosen.count:  # hand lettering and creased cloth; it also makes each font stand for several
         for plane in (u, v):
-            knots = chosen.random.standard_normal((chosen.count, 1, 4, 12)).astype(np.float32)
+            knots = chosen.random.standard_normal(
+                (chosen.count, 1, 4, 1 + round(3.5 * u.shape[3] / u.shape[2]))
+            ).astype(np.float32)
             shifts = torch.from_numpy(knots) * each(chosen.uniform(0.01, 0.055))
             plane[rows] += functional.interpolate(shifts, canvas.image_size, mode="bilinear")
     # The word's own far ends stand in for its neighbours, so that they match it in font and size.
-    rows, chosen = dice.some(0.25 * (stencils.symbols > 1))
+    rows, chosen = dice.some(0.25 * (stencils.symbols > 1) * ~layout.roomy * (0.4 + 0.6 * ornate))
     if chosen.count:
         length, gap = layout.length[rows], chosen.uniform(0.35, 0.7)
         limits = (each(side * (length / 2 + np.where(chosen.chance(0.7), 3, gap / 2))) for side in (-1, 1))
@@ -132,12 +140,14 @@ def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout) -
     ink, level = stencils.read(everything, u, v), np.ones(dice.count)
 
     stroke = stencils.stroke
-    rows, chosen = dice.some(np.select([stroke < 0.07, stroke < 0.16], [0.4, 0.14], 0.03))
+    rows, chosen = dice.some(
+        np.select([stroke < 0.07, stroke < 0.16], [0.4, 0.14], 0.03) * (0.3 + 0.7 * ornate)
+    )
     if chosen.count:
         bolder = stencils.thicken(rows, u[rows], v[rows], chosen.uniform(0.012, 0.04))
         ink[rows] = torch.maximum(ink[rows], bolder)
 
-    rows, chosen = dice.some(0.15)
+    rows, chosen = dice.some(0.15 * ornate)
     if chosen.count:  # a shadow, or the sides of raised letters
         angle, reach = chosen.uniform(0, 2 * np.pi), chosen.uniform(0.035, 0.13)
         nearest = np.where(chosen.chance(0.5), 1, 0.3)
@@ -149,7 +159,7 @@ def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout) -
         opposite = chosen.chance(np.where(darker_ground, 0.7, 0.3))
         canvas.paint(rows, shadow, np.where(opposite, chosen.uniform(-0.9, -0.25), chosen.uniform(0.25, 0.6)))
 
-    rows, chosen = dice.some(np.where(stroke > 0.11, 0.13, 0.04))
+    rows, chosen = dice.some(np.where(stroke > 0.11, 0.13, 0.04) * ornate**2)
     if chosen.count:
         hollow = chosen.chance(0.35) & (stroke[rows] > 0.13) & (layout.pixels_high[rows] > 0.45 * u.shape[2])
         outline = stencils.thicken(rows, u[rows], v[rows], chosen.uniform(0.03, np.where(hollow, 0.06, 0.09)))
@@ -162,7 +172,26 @@ def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout) -
         fading = random_textures(chosen, canvas.image_size).mul_(each(chosen.uniform(0, 0.2)))
         fading += v[rows] * each(chosen.normal(0.3))
         ink[rows] *= fading.add_(0.85).clamp_(0.4, 1)
+    rows, chosen = dice.some(0.4 * (ornate == 0))
+    if chosen.count:
+        ink[rows] = wear(ink[rows], chosen)
     canvas.paint(everything, ink, level)
+
+
+def wear(ink: Tensor, dice: Dice) -> Tensor:
+    """Ink that has bled into the paper or broken up, and the pale streaks of a worn print head."""
+    count, _, height, width = ink.shape
+    soft = ink.lerp(functional.avg_pool2d(ink, 3, 1, 1), each(dice.uniform(0.2, 1)))
+    soft /= soft.amax((2, 3), keepdim=True).clamp_(min=0.1)
+    grain = torch.from_numpy(dice.random.standard_normal((count, 1, height // 2, width // 2), np.float32))
+    soft *= (
+        functional.interpolate(grain, (height, width), mode="bilinear")
+        .mul_(each(dice.uniform(0.05, 0.4)))
+        .add_(1)
+    )
+    worn = soft.sub_(each(dice.uniform(0, 0.28))).mul_(each(dice.log_uniform(1.3, 4))).clamp_(0, 1)
+    streaks = dice.random.random((count, width)) < (dice.chance(0.3) * dice.uniform(0, 0.1))[:, None]
+    return worn.mul_(torch.from_numpy(1 - 0.8 * streaks.astype(np.float32))[:, None, None])
 
 
 def paint_wire(canvas: Canvas, rows: Values, dice: Dice, layout: Layout) -> None:

@@ -28,6 +28,7 @@ class Stencils:
         self.masks = torch.from_numpy(masks).float().div_(255)
         self.filled = sizes / sizes.max(0)
         self.length = layout.length
+        self.inked = np.array([line.ink.any() for line in lines])
         self.stroke = np.array([line.stroke for line in lines])
         self.em = np.array([line.em for line in lines])
         self.symbols = np.array([line.symbols for line in lines])

@@ -5,7 +5,7 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from pathlib import Path
 from random import Random
@@ -16,7 +16,6 @@ from ..._plumbing.files import StrPath, read_utf8
 from .scripts import is_attached, takes_marks
 
 BUILT_IN_WORDS = Path(__file__).with_name("words.txt")
-LONGEST_WORD = 25  # a higher max_length asks for lines of several words
 
 # In these patterns 9 is a digit, 1 a digit but not zero, A a capital and W a word. Repeats add weight.
 NUMBERS = """
@@ -50,12 +49,25 @@ def read_words(given: StrPath | Iterable[str]) -> Counter[str]:
     return +weights
 
 
+def suits_english(alphabet: frozenset[str]) -> bool:
+    """If not, the built-in words would crowd out another script, or the few that fit would keep recurring."""
+    letters = [symbol for symbol in alphabet if symbol.isalpha()]
+    plain = {symbol.lower() for symbol in letters if symbol.isascii()}
+    return len(plain) >= 20 and 2 * sum(script(symbol) == "Latn" for symbol in letters) >= len(letters)
+
+
 class Texts:
     """Draws random texts of at most `max_length` of the `alphabet`'s symbols."""
 
     def __init__(
-        self, entries: Counter[str], alphabet: frozenset[str], max_length: int, verbatim: bool
+        self,
+        entries: Counter[str],
+        alphabet: frozenset[str],
+        max_length: int,
+        verbatim: bool,
+        has_capitals: bool,
     ) -> None:
+        self.has_capitals, self.gap = has_capitals, " " if " " in alphabet else ""
         self.alphabet, self.max_length, self.verbatim = alphabet, max_length, verbatim
         weights: Counter[str] = Counter()
         self.left_out: list[str] = []
@@ -67,6 +79,8 @@ class Texts:
                 else:
                     self.left_out.append(word)
         self.words, self.cumulative_weights = list(weights), list(accumulate(weights.values()))
+        self.accented = [word for word in weights if not word.isascii()]
+        self.accented_weights = list(accumulate(weights[word] for word in self.accented))
         self.standalone = sorted(
             symbol for symbol in alphabet if not (symbol.isspace() or is_attached(symbol))
         )
@@ -79,8 +93,12 @@ class Texts:
         small = [symbol for symbol in self.standalone if symbol.islower()]
         pools = (self.standalone, self.standalone, letters, letters, letters + digits * 2, small)
         self.pools = [pool for pool in pools if pool]
+        if suits_english(alphabet):  # accents and rare signs would crowd the plain letters out of codes
+            self.pools = [[symbol for symbol in pool if symbol.isascii()] or pool for pool in self.pools] * 2
+            self.pools.append(self.standalone)
+        self.signs = [symbol for symbol in self.standalone if not symbol.isalpha()] or self.standalone
         # A large alphabet needs more random text, since a word list leaves most of it rare.
-        self.code_share = 1.0 if not self.words else 0.07 if len(alphabet) < 300 else 0.3
+        self.code_share = 1.0 if not self.words else 0.07 if len(alphabet) < 500 else 0.3
 
     def fits(self, text: str) -> bool:
         return 0 < len(text) <= self.max_length and self.alphabet.issuperset(text)
@@ -89,18 +107,32 @@ class Texts:
         """The word in a case that the alphabet has."""
         return word if self.fits(word) else next(filter(self.fits, (word.upper(), word.lower())), None)
 
-    def draw(self, random: Random, longest: int) -> str:
-        """A text that fits. Words are joined into lines of up to `longest` symbols."""
-        if self.verbatim:
-            return self.word(random)
-        text = self.term(random)
-        gap = " " if " " in self.alphabet else ""
-        line_share = 0.7 if longest > LONGEST_WORD else 0.25 if gap else 0
-        if random.random() < line_share:
-            target = random.randint(1, longest)
-            while len(longer := text + gap + self.term(random)) <= target:
+    def fitted(self, text: str, random: Random) -> str:
+        """The text in a case that the alphabet has, or else a term."""
+        return self.spelling(text.replace(" ", self.gap)) or self.term(random)
+
+    def join(self, part: Callable[[Random], str], random: Random, length: int) -> str:
+        """Parts in a line, as near to `length` symbols as a few tries come."""
+        text, misses = "", 0
+        while not text or (misses < 3 and len(text) < length - 1):
+            longer = text + self.gap + part(random) if text else part(random)
+            if len(longer) <= min(length + 2, self.max_length) or (not text and misses >= 3):
                 text = longer
+            else:
+                misses += 1
         return text
+
+    def phrase(self, random: Random, length: int) -> str:
+        """Terms as a sign has them: mostly in one case."""
+        case = random.choice(
+            (str.upper, str.upper, str.upper, str.capitalize, str.capitalize, str.lower, str)
+        )
+
+        def part(random: Random) -> str:
+            term = "&" if random.random() < 0.02 else self.term(random)
+            return self.fitted(case(term), random)
+
+        return self.join(part, random, length)
 
     def term(self, random: Random) -> str:
         kind = random.random()
@@ -124,10 +156,17 @@ class Texts:
                 text = text[0].upper() + text[1:]
             elif case < 0.9:
                 text = text.lower()
-        return self.spelling(text) or (self.word(random) if self.words else self.code(random))
+        return self.spelling(text) or self.word(random)
 
     def word(self, random: Random) -> str:
+        if not self.words:
+            return self.code(random)
         return random.choices(self.words, cum_weights=self.cumulative_weights)[0]
+
+    def accented_word(self, random: Random) -> str:
+        if not self.accented:
+            return self.word(random)
+        return random.choices(self.accented, cum_weights=self.accented_weights)[0]
 
     def name(self, random: Random) -> str:
         """A brand, a foreign word or a cut-off one: plausible letters that no dictionary predicts."""
