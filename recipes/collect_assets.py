@@ -220,7 +220,7 @@ def choose_fonts(folder: Path, pattern: str) -> list[Path]:
 def copy_font(source: Path, target: Path) -> None:
     """Cut the font down to the symbols that it can be trusted with."""
     options = subset.Options(layout_features=[], hinting=False, name_IDs=["*"], notdef_outline=True)
-    options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "kern"]
+    options.drop_tables += ["GSUB", "GPOS", "GDEF", "MATH", "SVG", "kern"]
     subsetter = subset.Subsetter(options)
     with TTFont(source, lazy=True, recalcBBoxes=False, recalcTimestamp=False) as font:
         knows_unicode = all(ord(letter) in font.getBestCmap() for letter in UNICODE_LETTERS)

@@ -13,9 +13,12 @@ from torch.utils.data import DataLoader
 from ..data import WordDataset, describe_skipped
 from ..data.loading import Batch, load_batch
 from ..data.synth import SyntheticWords
+from ..images.preprocessing import PADDING
 from ..models import Recogniser
 
 _ENDLESS = 2**62
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_CROPS_PER_PADDED_CROP = 16
 _DRAWS_BEFORE_GIVING_UP = 5_000
 
 
@@ -47,6 +50,8 @@ class Batches:
 
     def __getitem__(self, step: int) -> tuple[Batch, int]:
         number = step * self.ranks + self.rank
+        if self.preprocessing.any_width and isinstance(self.sources[0], SyntheticWords):
+            return self._synthetic(self.sources[0], step, number), 0
         starts, ends = self._drawn(number * self.size), self._drawn((number + 1) * self.size)
         parts, real = [], 0
         for index, (source, start, end) in enumerate(zip(self.sources, starts, ends, strict=True)):
@@ -67,6 +72,24 @@ class Batches:
         pixels = torch.cat([part.pixels for part in parts])
         labels = [label for part in parts for label in part.labels]
         return Batch(pixels, labels, [sample for part in parts for sample in part.skipped]), real
+
+    def _synthetic(self, source: SyntheticWords, step: int, number: int) -> Batch:
+        """Crops of one width, which all ranks share, with about as many pixels as `size` words have."""
+        shares = source.width_shares(self.preprocessing)
+        widths, (height, narrowest) = list(shares), self.preprocessing.image_size
+        # Multiples of the golden ratio spread each width evenly over the steps.
+        at = int(np.searchsorted(np.cumsum([*shares.values()])[:-1], step * _GOLDEN_RATIO % 1, side="right"))
+        width, channels = widths[at], self.preprocessing.channels
+        count = max(self.size * narrowest // width, 1)
+        # A few narrower crops, padded as `preprocess` pads them, teach that padding holds no text.
+        padded = min(count // _CROPS_PER_PADDED_CROP + 1, count - 1) if at and step % 2 else 0
+        pixels, labels = source.batch(2 * number, count - padded, (height, width), channels, any_width=True)
+        if padded:
+            narrower = widths[step // 2 % at]
+            extra, more = source.batch(2 * number + 1, padded, (height, narrower), channels, any_width=True)
+            extra = torch.nn.functional.pad(extra, (0, width - narrower), value=PADDING)
+            pixels, labels = torch.cat([pixels, extra]), labels + more
+        return Batch(pixels, labels, [])
 
     def _drawn(self, total: int) -> list[int]:
         """How many of the run's first `total` samples each source gives."""

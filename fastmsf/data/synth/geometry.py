@@ -28,12 +28,19 @@ class Layout:
 
 
 def lay_out(
-    dice: Dice, aspect: Values, symbols: Values, image_size: tuple[int, int], rise: Values, filled: Values
+    dice: Dice,
+    aspect: Values,
+    symbols: Values,
+    image_size: tuple[int, int],
+    rise: Values,
+    framed: Values,
+    filled: Values,
 ) -> Layout:
     """Random poses for words whose flat ink is `aspect` times as wide as it is high.
 
     Args:
         rise: how many times its own height a tilt or a curve may add to a word's box. Under 1, it lies flat.
+        framed: the lettering has its own margins, as a plate does.
         filled: the share of the crop's width that the word and its usual margins take.
     """
     flat = rise < 1
@@ -64,7 +71,8 @@ def lay_out(
     projection = np.stack(rows, 1).reshape(-1, 3, 3)
 
     x, y = trace_outline(length, wave, curvature, projection)
-    left, right, top, bottom = draw_margins(dice, length, curved | tilted, flat)
+    margins = draw_margins(dice, length, curved | tilted, flat)
+    left, right, top, bottom = (np.where(framed, 0.25 * margin - 0.02, margin) for margin in margins)
     blank, before = length * (1 / filled - 1), dice.uniform(-0.6, 1.3).clip(0, 1)
     left, right = left + blank * before, right + blank * (1 - before)
     left, right, top, bottom = (

@@ -87,6 +87,7 @@ class Signwriter:
     def weights(self, room: Room) -> list[float]:
         """The cumulative shares of `kinds` in this room."""
         lines = min(max(math.log(room.width / 100, 3), 0), 1) ** 0.6 if room.width > WORD_ROOM else 0
+        # The tiny share keeps a kind that was asked for alone, where lines have none of it.
         return list(
             accumulate((1 - lines) * few + (lines * many or 1e-9 * few) for few, many in self.shares.values())
         )

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..._plumbing.files import StrPath
 from ...charset import PRINTABLE, Tokenizer, describe
-from ...images.preprocessing import check_channels
+from ...images.preprocessing import Preprocessing, check_channels
 from ..effects import Dice, photograph, relight
 from .fonts import load_fonts
 from .geometry import lay_out
@@ -27,6 +27,9 @@ from .texts import BUILT_IN_WORDS, Texts, read_words, suits_english
 HEIGHTS, WIDTHS = range(8, 513), range(8, 8193)
 PIXELS_AT_ONCE = 128 * 32 * 100  # a larger batch is made in pieces, which stay in the CPU's cache
 ATTEMPTS = 1000
+# From the narrowest width. What these teach carries over to wider lines still.
+WIDTH_SHARES = (0.62, 0.125, 0.1, 0.07, 0.045, 0.025, 0.012, 0.003)
+LINE_ROOM_A_SYMBOL = 12  # pixels at a height of 32
 # How much of a sign's paintwork each kind of crop gets; the others get all of it.
 ORNATE = {"print": 0.0, "dots": 0.2, "segments": 0.3, "plate": 0.4, "rows": 0.5, "column": 0.7}
 
@@ -116,6 +119,13 @@ class SyntheticWords:
                 labels += [crop.text for crop in drawn]
         return pixels, labels
 
+    def width_shares(self, preprocessing: Preprocessing) -> dict[int, float]:
+        """The share of training batches to draw at each width. Words need the most practice."""
+        longest = LINE_ROOM_A_SYMBOL * self.tokenizer.max_length * preprocessing.height / 32
+        pairs = zip(preprocessing.widths, WIDTH_SHARES, strict=False)
+        shares = {width: share for width, share in pairs if width <= max(longest, preprocessing.widths[0])}
+        return {width: share / sum(shares.values()) for width, share in shares.items()}
+
     def draw(self, writer: Signwriter, random: Random, room: Room, weights: Sequence[float]) -> Lettered:
         """Random lettering, whose text is its label."""
         for _ in range(ATTEMPTS):
@@ -136,7 +146,10 @@ def depict(
     # A word may fill a quarter of its crop's height. A wide crop is wide because its text does not rise so.
     rise = np.where(ornate < 1, 0.4, 1.0 if room.width > WORD_ROOM else 2.4)
     filled = np.array([crop.filled for crop in crops])
-    layout = lay_out(dice, aspect, np.array([line.symbols for line in lines]), image_size, rise, filled)
+    framed = np.array([crop.kind == "plate" for crop in crops])
+    layout = lay_out(
+        dice, aspect, np.array([line.symbols for line in lines]), image_size, rise, framed, filled
+    )
     stencils = Stencils(lines, layout)
     images = paint_signs(dice, stencils, layout, channels, ornate)
     rows, chosen = dice.some(np.where(ornate > 0, 0.35, 0.15))

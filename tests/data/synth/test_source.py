@@ -62,7 +62,9 @@ def test_each_picture_shows_its_own_label():
 def test_the_crop_holds_the_whole_word():
     dice = Dice(np.random.default_rng(0), 400)
     aspect = dice.log_uniform(0.6, 15)
-    layout = lay_out(dice, aspect, np.ceil(aspect * 1.4), (64, 200))
+    layout = lay_out(
+        dice, aspect, np.ceil(aspect * 1.4), (64, 200), np.full(400, 2.4), np.zeros(400, bool), np.ones(400)
+    )
     u = layout.u.numpy()[:, 0] / layout.length[:, None, None]
     inside = abs(layout.v.numpy()[:, 0]) < 0.25
     assert np.where(inside, u, 0).max((1, 2)).min() > 0.42
