@@ -2,30 +2,37 @@
 
 import io
 import os
+import re
 import struct
 import sys
+import warnings
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, Union
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image, ImageStat, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
+from PIL.TiffImagePlugin import TiffImageFile
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Picture: TypeAlias = Union[str, os.PathLike[str], bytes, Image.Image, NDArray[Any], "Tensor"]
-"""A path, a file's bytes, a PIL image, or an array or tensor shaped HW, HWC or CHW."""
+Picture: TypeAlias = Union[str, os.PathLike[str], bytes, BinaryIO, Image.Image, NDArray[Any], "Tensor"]
+"""A path, a file's bytes, an open file, a PIL image, or an array or tensor shaped HW, HWC or CHW."""
 
 MAX_PIXELS = 300_000_000
 MAX_SIDE = 100_000
+MAX_PAGES = 10_000
 
 _JPEG = b"\xff\xd8\xff"
 _PNG = b"\x89PNG"
 # Named one by one, since some of Pillow's other readers start outside programs.
 _OTHER_FORMATS = ("BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-_ORIENTATION_TAG = 0x0112
+_ORIENTATION_TAG, _SUBFILE_TAG = 0x0112, 0x00FE
+_THUMBNAIL_OR_MASK = 0b101
+_PAGE_NAME = re.compile(r"(.+)#page=([1-9][0-9]{0,8})", re.DOTALL)
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -51,15 +58,19 @@ def open_image(picture: Picture) -> Image.Image:
     Integer arrays are uint8 (or uint16, or bool) in grey, RGB or RGBA order; float arrays are in [-1, 1].
     A PIL image that needs no change is returned as it is. The argument is never altered.
     """
-    if not isinstance(picture, (bytes, str, Image.Image, bytearray, memoryview, os.PathLike)):
+    in_memory = isinstance(picture, (bytes, bytearray, memoryview))
+    if not (in_memory or isinstance(picture, (str, Image.Image, os.PathLike)) or hasattr(picture, "read")):
         picture = _from_array(picture)
     try:
         if isinstance(picture, (bytes, bytearray, memoryview)):
             return _decode(io.BytesIO(picture))
         if isinstance(picture, Image.Image):
             return _as_shown(picture)
-        with open(picture, "rb") as stream:  # noqa: PTH123 (making a Path is slow beside a small crop)
-            return _decode(stream)
+        if isinstance(picture, (str, os.PathLike)):
+            return _decode_path(os.fspath(picture))
+        if isinstance(picture, io.TextIOBase):
+            raise ValueError('the file is open as text; open it with "rb"')
+        return _decode(picture)  # type: ignore[arg-type]
     except MemoryError:
         raise
     except FileNotFoundError:
@@ -70,46 +81,89 @@ def open_image(picture: Picture) -> Image.Image:
         raise UnreadableImage(f"{picture!s}: {cause}" if is_path else cause) from error
 
 
+def page_names(path: str) -> list[str]:
+    """`scan.tif#page=1` and so on for a TIFF file of several pages, which `open_image` opens; else none."""
+    try:
+        with TiffImageFile(path) as image:
+            count = len(_pages(image))
+    except Exception:  # `open_image` will say what is wrong with it
+        return []
+    return [f"{path}#page={number}" for number in range(1, count + 1) if count > 1]
+
+
+def _decode_path(path: str) -> Image.Image:
+    page = None
+    if "#page=" in path and (named := _PAGE_NAME.fullmatch(path)) and not os.path.exists(path):  # noqa: PTH110
+        path, page = named[1], int(named[2])
+    with open(path, "rb") as stream:  # noqa: PTH123 (making a Path is slow beside a small crop)
+        return _decode(stream) if page is None else _as_shown(_at_page(TiffImageFile(stream), page))
+
+
 def _decode(stream: BinaryIO) -> Image.Image:
+    try:
+        stream.seek(0)
+    except (AttributeError, OSError):  # a pipe or a download
+        stream = io.BytesIO(stream.read())
     start = stream.read(4)
     stream.seek(0)
     if start.startswith(_JPEG):
         data = stream.read()
-        if plain := _plain_jpeg(data):
-            mode, size = plain
-            _check_size(size)
-            try:
-                return Image.frombytes(mode, size, data, "jpeg", mode, "")
-            except ValueError:
-                raise ValueError("the JPEG data is cut short or damaged") from None
-        return _as_shown(JpegImageFile(io.BytesIO(data)))
+        return _plain_jpeg(data) or _as_shown(JpegImageFile(io.BytesIO(data)))
     if start == _PNG:
         return _as_shown(PngImageFile(stream))
     Image.init()
     try:
-        return _as_shown(Image.open(stream, formats=[name for name in _OTHER_FORMATS if name in Image.OPEN]))
+        image = Image.open(stream, formats=[name for name in _OTHER_FORMATS if name in Image.OPEN])
     except UnidentifiedImageError:
         raise ValueError("not an image in a known format" if start else "the file is empty") from None
+    return _as_shown(_at_page(image, None) if isinstance(image, TiffImageFile) else image)
 
 
-def _plain_jpeg(data: bytes) -> tuple[str, tuple[int, int]] | None:
-    """The mode and size of an 8-bit grey or colour JPEG with no EXIF or XMP, else None.
+def _plain_jpeg(data: bytes) -> Image.Image | None:
+    """A sound grey or colour JPEG with no orientation, or None for Pillow to deal with.
 
     Pillow parses every header in Python, which for a word crop takes longer than decoding it.
     """
-    found = None
-    at = 2
-    while at + 10 <= len(data) and data[at] == 0xFF:
-        marker = data[at + 1]
-        if marker == 0xDA:  # the pixels start
-            return found
-        if marker in (0xC0, 0xC2) and found is None and data[at + 4] == 8 and data[at + 9] in (1, 3):
-            size = (data[at + 7] << 8 | data[at + 8], data[at + 5] << 8 | data[at + 6])
-            found = ("L" if data[at + 9] == 1 else "RGB", size)
-        elif marker not in (0xE0, 0xDB, 0xC4, 0xDD, 0xFE):  # JFIF, tables, restart interval, comment
-            return None
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
-    return None
+    if b"Exif\0" in data or b"tiff:Orientation" in data:
+        return None
+    try:
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):  # KeyError: a rare chroma subsampling
+        return None
+    _check_size((width, height))
+    if colours in ("CMYK", "YCCK"):
+        return None
+    mode, space = ("L", "GRAY") if colours == "Gray" else ("RGB", "RGB")
+    try:
+        return Image.frombytes(mode, (width, height), simplejpeg.decode_jpeg(data, space))
+    except ValueError:  # Pillow forgives some damage, and names the rest
+        return None
+
+
+def _pages(image: TiffImageFile) -> list[int]:
+    frames: list[int] = []
+    for frame in range(MAX_PAGES + 1):
+        try:
+            image.seek(frame)
+        except EOFError:
+            return frames or [0]
+        if not image.tag_v2.get(_SUBFILE_TAG, 0) & _THUMBNAIL_OR_MASK:
+            frames.append(frame)
+    raise ValueError(f"the file has more pages than the limit of {MAX_PAGES:,}")
+
+
+def _at_page(image: TiffImageFile, page: int | None) -> TiffImageFile:
+    frames = _pages(image)
+    if page is None and len(frames) > 1:
+        warnings.warn(
+            f"only the first of a TIFF's {len(frames)} pages is used; "
+            "to read them all, give the path of a .tif file to `read`",
+            stacklevel=2,
+        )
+    if page is not None and page > len(frames):
+        raise ValueError(f"the file's last page is {len(frames)}")
+    image.seek(frames[(page or 1) - 1])
+    return image
 
 
 def _check_size(size: tuple[int, int]) -> None:
@@ -176,17 +230,23 @@ def _flatten(image: Image.Image) -> Image.Image:
     return Image.composite(ink, Image.new(mode, image.size, "black" if light else "white"), alpha)
 
 
-def _from_array(picture: Any) -> Image.Image:
+def as_array(picture: Any) -> NDArray[Any]:
     torch = sys.modules.get("torch")  # a tensor can exist only once torch is loaded
     if torch and isinstance(picture, torch.Tensor):
         picture = (picture.float() if picture.is_floating_point() else picture).numpy(force=True)
     if not isinstance(picture, np.ndarray):
         raise TypeError(
-            f"a picture is a path, bytes, a PIL image, an array or a tensor, but got {type(picture).__name__}"
+            "a picture is a path, bytes, an open file, a PIL image, an array or a tensor, "
+            f"but got {type(picture).__name__}"
         )
+    return picture
+
+
+def _from_array(given: Any) -> Image.Image:
+    picture = as_array(given)
     if not picture.size:
         raise UnreadableImage(f"the array of shape {picture.shape} has no pixels")
-    array = _channels_last(picture)
+    array = _channels_last(picture, is_tensor=picture is not given)
     if array.dtype.kind == "f":
         low, high = float(array.min()), float(array.max())
         if not -1.001 <= low <= high <= 1.001:  # resampling overshoots by a rounding error
@@ -205,7 +265,7 @@ def _from_array(picture: Any) -> Image.Image:
     return Image.fromarray(np.ascontiguousarray(array))
 
 
-def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
+def _channels_last(array: NDArray[Any], is_tensor: bool) -> NDArray[Any]:
     """The array as HW if it has one channel, else as HWC."""
     if array.ndim == 2:
         return array
@@ -213,8 +273,7 @@ def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
         raise UnreadableImage(
             f"one picture is HW, HWC or CHW with 1 to 4 channels, but got shape {array.shape}"
         )
-    if max(array.shape[0], array.shape[2]) <= 4:
-        raise UnreadableImage(f"shape {array.shape} could be HWC or CHW; pass a PIL image instead")
-    if array.shape[0] <= 4:
+    # A sliver such as (4, 45, 3) could be either, so it follows the custom of its own library.
+    if array.shape[0] <= 4 and (is_tensor or array.shape[2] > 4):
         array = array.transpose(1, 2, 0)
     return array[..., 0] if array.shape[2] == 1 else array

@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import zlib
 
@@ -9,7 +10,7 @@ from PIL import Image, ImageOps
 
 from fastmsf.images import UnreadableImage, open_image
 
-from .samples import load_pixels
+from ..samples import load_pixels
 
 SIZE = (32, 100)
 COLOURS = np.random.default_rng(0).integers(0, 256, (20, 50, 3), dtype=np.uint8)
@@ -48,7 +49,7 @@ def test_every_form_of_a_picture_gives_the_same_pixels(tmp_path, mode, format, o
     plain = Image.open(io.BytesIO(data)).convert("L" if channels == 1 else "RGB")
     expected = np.atleast_3d(plain.resize(SIZE[::-1], Image.Resampling.BILINEAR)).transpose(2, 0, 1)
     tensor = torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
-    for picture in (path, str(path), data, Image.open(io.BytesIO(data)), array, tensor):
+    for picture in (path, str(path), data, io.BytesIO(data), Image.open(io.BytesIO(data)), array, tensor):
         np.testing.assert_array_equal(load_pixels(picture, SIZE, channels), expected)
 
 
@@ -101,12 +102,12 @@ def test_one_pixel_high():
         (b"", "empty"),
         (b"<html>not found</html>", "not an image"),
         (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not an image"),
-        (encoded(Image.fromarray(COLOURS), "JPEG")[:-200], "cut short"),
+        (encoded(Image.fromarray(COLOURS), "JPEG")[:-200], "truncated"),
         (encoded(Image.fromarray(COLOURS))[:-200], "truncated"),
         (COLOURS.astype(np.float32), r"\[-1, 1\]"),
         (np.full((8, 8), np.nan), r"\[-1, 1\]"),
         (COLOURS.astype(np.int64), "int64"),
-        (np.zeros((3, 40, 3), np.uint8), "HWC or CHW; pass"),
+        (io.StringIO("text"), '"rb"'),
         (np.zeros((2, 3, 32, 100), np.uint8), "one picture"),
         (np.zeros((0, 9), np.uint8), "no pixels"),
         (Image.new("L", (0, 9)), "no pixels"),
@@ -155,3 +156,22 @@ def test_damaged_exif_does_not_cost_the_picture():
     stored = io.BytesIO()
     Image.new("RGB", (100, 32)).save(stored, "JPEG", dpi=(72, 72), exif=b"Exif\0\0" + bytes(20))
     assert open_image(stored.getvalue()).size == (100, 32)
+
+
+def test_a_thin_slice_follows_the_custom_of_its_library():
+    np.testing.assert_array_equal(open_image(COLOURS[:4, :45]), COLOURS[:4, :45])
+    np.testing.assert_array_equal(
+        open_image(torch.from_numpy(COLOURS[:, :4]).permute(2, 0, 1)), COLOURS[:, :4]
+    )
+
+
+def test_an_open_file_is_read_from_its_start_and_a_pipe_as_it_comes():
+    written = io.BytesIO()
+    Image.fromarray(COLOURS).save(written, "PNG")
+    np.testing.assert_array_equal(open_image(written), COLOURS)
+    assert not written.closed
+    outlet, inlet = os.pipe()
+    os.write(inlet, written.getvalue())
+    os.close(inlet)
+    with os.fdopen(outlet, "rb") as pipe:
+        np.testing.assert_array_equal(open_image(pipe), COLOURS)
