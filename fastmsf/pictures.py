@@ -32,7 +32,8 @@ def draw_readings(reader: Reader, pictures: Sequence[Picture], readings: Sequenc
     pen, small, large = ImageDraw.Draw(sheet), ImageFont.load_default(14), ImageFont.load_default(22)
     for column, title in enumerate(_TITLES):
         pen.text((_GAP + column * across, 4), title, "grey", small)
-    model = reader.transcriber.model
+    if (model := reader.model) is None:
+        raise ValueError("drawing how crops were read needs the model's checkpoint, not its ONNX file")
     for row, (picture, reading) in enumerate(zip(pictures, readings, strict=True)):
         top = _LINE + _GAP + row * down
         image = turned(open_image(picture), reading.turned)

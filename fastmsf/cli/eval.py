@@ -92,7 +92,7 @@ def eval(
                 turn=turn,
             )
         if page:
-            about = f"Model: {model.name if model else 'bundled'}. Lexicon: {Path(lexicon or 'none').name}."
+            about = f"Model: {Path(model or 'bundled').name}. Lexicon: {Path(lexicon or 'none').name}."
             page.write_text(findings.html(evaluation, about), encoding="utf-8")
 
     damaged = [sample for sample in evaluation.skipped if sample.reason in DAMAGED]

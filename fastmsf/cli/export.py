@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from .._plumbing.outputs import check_outputs
-from .options import Allowlist, Decoder, Model, open_model
+from .options import Allowlist, Decoder, Model
 from .sources import Encoding, Overwrite, Root, open_sources
 
 
@@ -24,12 +24,11 @@ def export(
 ) -> None:
     """Export to ONNX, and check the file in ONNX Runtime against PyTorch."""
     from ..export import export_onnx
+    from ..pretrained import load
 
     check_outputs("export", [out], [model], overwrite=overwrite)
     crops = open_sources([int8], root, encoding) if int8 else None
-    difference, cost = export_onnx(
-        open_model(model, "cpu"), out, decoder=decoder, allowlist=allowlist, int8=crops
-    )
+    difference, cost = export_onnx(load(model), out, decoder=decoder, allowlist=allowlist, int8=crops)
     print(f"Wrote {out}. In float32, ONNX Runtime reads as PyTorch does, to within {difference:.1e}.")
     if cost:
         accuracies = f"int8 reads {cost.int8_accuracy:.2f}% and float32 {cost.float_accuracy:.2f}%"

@@ -36,8 +36,7 @@ def read(
 ) -> None:
     """Print each crop's path, text and confidence. Exits with 1 if a file was unreadable."""
     from .._plumbing.text import printable
-    from ..reading import Reader
-    from ..reading.crops import each_picture
+    from ..images import each_picture
 
     failures = 0
 
@@ -53,7 +52,7 @@ def read(
         picture_format(show)
         check_outputs("read", [show], each_picture(paths), overwrite=overwrite)
     options = {"decoder": decoder, "allowlist": allowlist, "lexicon": lexicon, "turn": turn}
-    reader = Reader(open_model(model, device), **options, on_error=report, snapshot=False)  # type: ignore[arg-type]
+    reader = open_model(model, device, **options, on_error=report)
     drawn: list[Reading] = []
     # Lines that scroll past in a terminal are their own progress bar.
     with progress_bar(hidden=sys.stdout.isatty()) as bar:

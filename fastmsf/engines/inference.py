@@ -9,9 +9,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from ..nn.bilstm import BiLSTM
 from ..nn.conv_norm import ConvNorm
-from ..nn.packed import PackedBiLSTM, PackedConv, can_pack
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -51,13 +49,7 @@ def tuned_copy(module: Module, device: torch.device, autocast: torch.dtype | Non
     """A `frozen_copy` in the quickest form for `device`."""
     # On a GPU the norm's kernel does bias, residual and ReLU in one pass, so folding would add launches.
     tuned = frozen_copy(module, fold=device.type != "cuda")
-    for parent in list(tuned.modules()):
-        for name, part in parent.named_children():
-            if isinstance(part, ConvNorm):
-                if autocast is not None:
-                    part.conv.to(autocast)
-                elif isinstance(part.norm, nn.Identity) and can_pack(part):
-                    setattr(parent, name, PackedConv(part))
-            elif isinstance(part, BiLSTM) and autocast is None and can_pack(part):
-                setattr(parent, name, PackedBiLSTM(part))
+    for part in tuned.modules():
+        if autocast is not None and isinstance(part, ConvNorm):
+            part.conv.to(autocast)
     return tuned

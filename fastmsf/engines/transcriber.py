@@ -1,4 +1,4 @@
-"""From a batch of images to ids: the tensor half of reading, which is also what is captured and exported."""
+"""From a batch of images to ids in tensors alone: what is exported, and what pictures are drawn from."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..charset import END, describe
-from ..nn.text_head import surest
+from ..charset import END
+from ..nn.text_head import TextHead, surest
 from ..nn.word_order import visual_steps
+from .inference import evaluating
+from .interface import ATTENTION_COLUMNS, allowed_ids, chosen_decoder
 
 if TYPE_CHECKING:
     from ..models.recogniser import Recogniser
-
-DECODERS = ("greedy", "both", "ctc")
 
 
 class Transcript(NamedTuple):
@@ -32,22 +32,22 @@ class Transcriber(nn.Module):
 
     def __init__(self, model: "Recogniser", decoder: str | None = None, allowlist: str | None = None) -> None:
         super().__init__()
-        directions = model.head.decoder.directions
-        self.decoder = decoder or DECODERS[directions - 1]
-        if self.decoder not in DECODERS:
-            raise ValueError(f"decoder must be one of {', '.join(DECODERS)}, but got {decoder!r}")
-        if self.decoder == "both" and directions == 1:
-            raise ValueError('decoder "both" needs a bidirectional model, and this one reads one way')
-        if self.decoder == "ctc" and model.head.ctc is None:
-            raise ValueError('decoder "ctc" needs a CTC head, and this model was built with ctc_weight=0')
+        head, any_width = model.head, model.preprocessing.any_width
         self.model = model
-        self.register_buffer("allowed", None if allowlist is None else _allowed_ids(model, allowlist))
+        self.decoder = chosen_decoder(
+            decoder, head.decoder.directions, head.ctc is not None, any_width, "this model"
+        )
+        self.directions = {"ctc": 0, "greedy": 1}.get(self.decoder, head.decoder.directions)
+        allowed = allowed_ids(model.tokenizer, allowlist)
+        self.register_buffer(
+            "allowed", None if allowed is None else torch.from_numpy(allowed).to(model.device)
+        )
 
     def forward(self, images: Tensor) -> Transcript:
         cells, head = self.model.features(images), self.model.head
-        if self.decoder == "ctc":
+        if self.decoder == "ctc" or (self.decoder == "auto" and cells.shape[2] > ATTENTION_COLUMNS):
             return self._best_path(cells)
-        greedy = head.decoder.greedy(cells, head.steps, self.allowed, 2 if self.decoder == "both" else 1)
+        greedy = head.decoder.greedy(cells, head.steps, self.allowed, self.directions)
         ids, log_probs, attention = surest(greedy, greedy.ids, greedy.log_probs, greedy.attention)
         return Transcript(ids, log_probs, attention.unflatten(2, cells.shape[1:3]), cells)
 
@@ -70,12 +70,21 @@ class Transcriber(nn.Module):
         return Transcript(ids, log_probs, belongs[:, :, None].float(), cells)
 
 
-def _allowed_ids(model: "Recogniser", allowlist: str) -> Tensor:
-    symbols = model.tokenizer.normalise("".join(allowlist))
-    if not symbols:
-        raise ValueError("the allowlist is empty")
-    if unknown := [symbol for symbol in symbols if symbol not in model.tokenizer.ids]:
-        raise ValueError(f"the allowlist has {describe(unknown[0])}, which is not in the model's charset")
-    allowed = torch.zeros(model.tokenizer.classes, dtype=torch.bool)
-    allowed[[END, *map(model.tokenizer.ids.__getitem__, symbols)]] = True
-    return allowed.to(model.device)
+def transcribe(model: "Recogniser", images: Tensor, decoder: str | None, allowlist: str | None) -> Transcript:
+    with evaluating(model), torch.inference_mode():
+        transcript: Transcript = Transcriber(model, decoder, allowlist)(images)
+    return transcript
+
+
+def column_scores(head: TextHead, cells: Tensor) -> tuple[Tensor, Tensor]:
+    """CTC's log-probabilities and the log odds of being upside down. A missing head gives zeros."""
+    nothing = cells.new_zeros(cells.shape[0], dtype=torch.float32)
+    return (
+        nothing if head.ctc is None else head.ctc_logits(cells).float().log_softmax(2),
+        nothing if head.orientation is None else head.upside_down_logits(cells).float(),
+    )
+
+
+def decoder_steps(model: "Recogniser", cells: Tensor) -> int:
+    """With any width, a crop holds no more symbols than columns, so a short one needs few steps."""
+    return min(model.head.steps, cells.shape[2] + 1) if model.preprocessing.any_width else model.head.steps

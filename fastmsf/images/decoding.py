@@ -47,6 +47,9 @@ _UPRIGHT = {
 class UnreadableImage(ValueError):
     """A picture that cannot be turned into pixels. The message names it and the cause."""
 
+    index: int | None = None
+    """Which of a `Reader`'s inputs it was."""
+
 
 class MissingImage(UnreadableImage, FileNotFoundError):
     """A picture that is not there."""

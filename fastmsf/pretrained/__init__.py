@@ -25,6 +25,11 @@ def checkpoint_path(model: StrPath | None) -> StrPath:
     return Path(__file__).with_name(f"{model}.safetensors") if is_name(model) else model
 
 
+def onnx_path(name: StrPath) -> Path:
+    """A named model's ONNX file, which `make shipped` writes from its checkpoint."""
+    return Path(__file__).with_name(f"{name}.onnx")
+
+
 def load(path: StrPath | None = None, device: "torch.device | str" = "cpu") -> "Recogniser":
     """The model of this name, or the one that `save` wrote to this file: in float32 and eval mode."""
     from ..models import load_checkpoint

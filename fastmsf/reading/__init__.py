@@ -1,5 +1,6 @@
-"""From pictures to text."""
+"""From pictures to text, above either engine. Nothing here imports torch."""
 
-from .reader import Reader, Reading
+from .reader import Reader
+from .result import Alternative, Reading
 
-__all__ = ["Reader", "Reading"]
+__all__ = ["Alternative", "Reader", "Reading"]

@@ -3,27 +3,18 @@
 import os
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
-from torch import Tensor
 
 from .._plumbing.files import StrPath, read_utf8
 from ..charset import Tokenizer
-from ..nn.word_order import word_lengths
-
-if TYPE_CHECKING:
-    from ..models.recogniser import Recogniser
 
 _SHORTLIST = 24
 _DISTANCES_AT_ONCE = 8_000_000
-_SCORED_AT_ONCE = 256
-# No other word can be likelier than one that has over half of the probability.
-_DECISIVE = 0.5
 
 
 class Lexicon:
@@ -53,35 +44,20 @@ class Lexicon:
         if not self.keys:
             raise ValueError("the lexicon is empty")
 
-    def choose(
-        self, model: "Recogniser", cells: Tensor, texts: Sequence[str], log_probs: Tensor
-    ) -> tuple[list[str], Tensor]:
-        """The likeliest word for each free reading, and its log-probabilities."""
-        texts, log_probs = list(texts), log_probs.clone()
-        unsure = []
-        for row, (text, confidence) in enumerate(zip(texts, log_probs.sum(1).exp().tolist(), strict=True)):
-            if confidence > _DECISIVE and (words := self.words.get(text.lower())):
-                texts[row] = text if text in words else words[0]
-            else:
-                unsure.append(row)
-        candidates = [
-            (row, spelling if spelling in self.words[key] else word, spelling)
-            for row, keys in zip(unsure, self._nearest([texts[row].lower() for row in unsure]), strict=True)
-            for key in keys
-            for word in self.words[key]
-            for spelling in self._spellings(word, like=texts[row])
-        ]
-        best: dict[int, float] = {}
-        for start in range(0, len(candidates), _SCORED_AT_ONCE):
-            rows, words_scored, spellings = zip(*candidates[start : start + _SCORED_AT_ONCE], strict=True)
-            ids = model.encode(spellings, trim=True)
-            nll = model.head.teach(cells[list(rows)], ids, word_lengths(ids))[1].cpu()
-            totals = nll.sum((0, 2)).tolist()
-            for row, word, total, steps in zip(rows, words_scored, totals, nll[0], strict=True):
-                if row not in best or total < best[row]:
-                    best[row], texts[row] = total, word
-                    log_probs[row].zero_()[: len(steps)] = -steps
-        return texts, log_probs
+    def listed(self, text: str) -> str | None:
+        """The text as the list spells it, if it is there."""
+        words = self.words.get(text.lower())
+        return None if not words else text if text in words else words[0]
+
+    def candidates(self, texts: Sequence[str]) -> Iterator[list[tuple[str, str]]]:
+        """For each free reading, the nearest words, each with a way that the model could spell it."""
+        for text, keys in zip(texts, self._nearest([text.lower() for text in texts]), strict=True):
+            yield [
+                (spelling if spelling in self.words[key] else word, spelling)
+                for key in keys
+                for word in self.words[key]
+                for spelling in self._spellings(word, like=text)
+            ]
 
     def _nearest(self, texts: list[str]) -> Iterable[list[str]]:
         count, at_once = min(_SHORTLIST, len(self.keys)), max(_DISTANCES_AT_ONCE // len(self.keys), 1)

@@ -1,184 +1,138 @@
 """From pictures to text."""
 
-import math
-import threading
+import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from .._plumbing.files import StrPath
-from .._plumbing.graphs import Graphs, can_capture
-from ..engines.inference import evaluating, tuned_copy
-from ..engines.transcriber import Transcriber, Transcript
-from ..images import Picture, UnreadableImage, to_unit_range
-from .crops import TURNS, Crop, CropLoader
+from ..engines import Engine, open_engine
+from ..images import Picture, UnreadableImage
+from ..pretrained import DEFAULT
+from .choosing import Chooser
+from .crops import Crop, CropLoader
+from .looks import Looker, vote
+from .result import Reading
+from .second_look import look_again
+from .turning import Case, turn_upright
 
 if TYPE_CHECKING:
-    from ..models.recogniser import Recogniser
+    import torch
 
-# The most images and pixels in a batch. On a CPU, larger ones fall out of the cache.
-_CPU_BATCH, _GPU_BATCH = (64, 256 * 32 * 100), (1024, 1024 * 32 * 100)
-# How many full batches repay the time that a snapshot takes to make.
-_BATCHES_BEFORE_SNAPSHOT = 4
-# A turned "1" reads as a very sure "-", so a turned view must hold a word.
-_SHORTEST_TURNED_WORD = 3
+    from ..engines.transcriber import Transcript
+    from ..models import Recogniser
 
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """What one picture says."""
-
-    text: str
-    confidence: float
-    """The probability of the whole word, its end included, before any allowlist or lexicon."""
-    character_confidences: tuple[float, ...] = ()
-    truncated: bool = False
-    """The word reached `max_length`, so it may go on."""
-    turned: int = 0
-    """The degrees anticlockwise by which a tall crop was turned."""
-    path: str | None = None
+_ENGINE_OPTIONS = ("device", "autocast", "capture", "snapshot")
 
 
 class Reader:
-    """Reads with a private copy of `model` that is tuned for inference; on CUDA it replays graphs.
+    """Reads words and lines. Threads can share it.
 
     Args:
-        decoder: "greedy" (left to right), "both" (the likelier of two directions, and the default
-            where the model has them) or "ctc" (one pass).
+        model: a name such as "bundled", a .safetensors or .onnx file, or a module. An .onnx file, and a
+            name on the CPU, run in ONNX Runtime and never import torch.
+        decoder: "greedy" (attention, left to right), "both" (the likelier of two directions), "ctc" (one
+            pass), or "auto", the default: for a model of any width that is CTC, with attention where a word
+            is unsure, and for other models it is "both" or "greedy".
         allowlist: the only symbols that may be read.
         lexicon: the only words that may be read: a list, or a UTF-8 file with a word a line.
-        turn: also try tall crops turned both ways, and keep the surest reading.
-        autocast: `torch.bfloat16` or `torch.float16` to compute in half precision.
-        batch_size: by default, one that suits the device and the image size.
+        pattern: a regular expression that the whole text must match.
+        top: how many texts to give for each crop. All but the first are its `alternatives`.
+        turn: also try tall crops turned both ways, and upside-down ones turned over.
+        second_look: read unsure crops again from other views, and vote.
+        batch_size: the most crops that are read together; by default, a number that suits the device.
         on_error: is given each `UnreadableImage`, which then gets no reading. By default it is raised.
-        snapshot: False uses the model itself, until enough has been read to repay a copy.
+        device: where a name or a .safetensors file runs; the CPU by default.
+        autocast: `torch.bfloat16` or `torch.float16` to compute in half precision, in PyTorch.
+        capture: False never replays CUDA graphs.
+        snapshot: a module is read through a private copy that is tuned for inference. False uses the module
+            itself, until enough has been read to repay a copy.
     """
 
     def __init__(
         self,
-        model: "Recogniser",
+        model: "Recogniser | StrPath | Engine" = DEFAULT,
         *,
         decoder: str | None = None,
         allowlist: str | None = None,
         lexicon: StrPath | Iterable[str] | None = None,
+        pattern: str | re.Pattern[str] | None = None,
+        top: int = 1,
         turn: bool = True,
-        autocast: torch.dtype | None = None,
+        second_look: bool = True,
         batch_size: int | None = None,
         on_error: Callable[[UnreadableImage], None] | None = None,
+        device: "torch.device | str | None" = None,
+        autocast: "torch.dtype | None" = None,
+        capture: bool = True,
         snapshot: bool = True,
     ) -> None:
-        if autocast not in (None, torch.bfloat16, torch.float16):
-            raise ValueError(f"autocast must be torch.bfloat16, torch.float16 or None, but got {autocast!r}")
         if batch_size is not None and batch_size < 1:
             raise ValueError(f"batch_size must be at least 1, but got {batch_size}")
-        self.charset, self.device = model.charset, model.device
-        self.transcriber = Transcriber(model, decoder, allowlist)
-        self.lexicon = None
-        if lexicon is not None:
-            from .lexicon import prepared_lexicon
+        if isinstance(lexicon, Iterator):
+            lexicon = list(lexicon)
+        self.engine = engine = open_engine(model, device, autocast, capture, snapshot)
+        self.tokenizer, self.charset = engine.tokenizer, engine.tokenizer.charset
+        self.max_length = engine.tokenizer.max_length
+        self.batch_size, self.on_error = batch_size or engine.batch_size, on_error
+        self.options: dict[str, Any] = {
+            "decoder": decoder,
+            "allowlist": allowlist,
+            "lexicon": lexicon,
+            "pattern": pattern,
+            "top": top,
+            "turn": turn,
+            "second_look": second_look,
+            "batch_size": batch_size,
+            "on_error": on_error,
+        }
+        chooses = lexicon is not None or pattern is not None or top != 1
+        self._looker = Looker(engine, decoder, allowlist, batch_size, columns=chooses)
+        self._chooser = Chooser(self._looker, allowlist, lexicon, pattern, top)
+        self._loader = CropLoader(engine.preprocessing)
 
-            self.lexicon = prepared_lexicon(lexicon, model.tokenizer, allowlist)
-        self.loader = CropLoader(model.preprocessing, turn)
-        images, pixels = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
-        self.batch_size = batch_size or min(max(pixels // math.prod(model.image_size), 1), images)
-        self.autocast, self.on_error = autocast, on_error
-        self._graphs: Graphs[Transcript] | None = None
-        self._images_read = 0
-        # Graphs own their buffers, so threads must take turns.
-        self._lock = threading.Lock() if can_capture(self.device) else nullcontext()
-        if snapshot:
-            self._take_snapshot()
+    def with_options(self, **options: Any) -> "Reader":
+        """A reader that shares this one's loaded model, with some options replaced."""
+        if fixed := [name for name in _ENGINE_OPTIONS if name in options]:
+            raise TypeError(f"{fixed[0]} is fixed when a Reader is made, so it cannot be changed here")
+        return Reader(self.engine, **self.options | options) if options else self
 
-    def read(self, pictures: Picture | Iterable[Picture]) -> list[Reading]:
-        """Read one picture, a folder, any iterable of them, or a batch from `preprocess`."""
-        return list(self.stream(pictures))
+    def read(self, pictures: Picture | Iterable[Picture], **options: Any) -> list[Reading]:
+        """Read one picture, a folder, any iterable of them, or a batch from `preprocess`.
+
+        `options` replace the reader's own for this call.
+        """
+        return list(self.with_options(**options).stream(pictures))
 
     def stream(self, pictures: Picture | Iterable[Picture]) -> Iterator[Reading]:
         """As `read`, but lazily and in flat memory."""
-        if self._is_preprocessed(pictures):
-            assert isinstance(pictures, Tensor)
-            for images in pictures.split(self.batch_size):
-                yield from self._readings(images.to(self.device, torch.float32))
-            return
-        for crops in self.loader.batches(pictures, self.batch_size):
-            readings = []
-            if len(pixels := self.loader.stack(crops)):
-                for part in torch.from_numpy(pixels).to(self.device).split(self.batch_size):
-                    readings += self._readings(to_unit_range(part))
-            yield from self._one_a_crop(crops, iter(readings))
+        for batch in self._loader.batches(pictures, self.batch_size):
+            readings = iter(self._readings([crop for crop in batch if isinstance(crop, Crop)]))
+            for item in batch:
+                if isinstance(item, Crop):
+                    yield next(readings)
+                elif self.on_error is None:
+                    raise item
+                else:
+                    self.on_error(item)
 
-    def transcribe(self, images: Tensor) -> Transcript:
-        """The tensors behind the free readings of a batch from `preprocess`."""
-        with self._inference():
-            return self.transcriber.forward(images)
+    @property
+    def model(self) -> "Recogniser | None":
+        """The network in PyTorch, or None for an .onnx file. A named model is loaded when first asked for."""
+        return self.engine.model
 
-    def _is_preprocessed(self, pictures: object) -> bool:
-        shape = (self.loader.preprocessing.channels, *self.loader.preprocessing.image_size)
-        if (
-            not isinstance(pictures, Tensor)
-            or pictures.shape[1:] != shape
-            or not pictures.is_floating_point()
-        ):
-            return False
-        # Anything out of range goes the usual way, which says what is wrong with it.
-        return len(pictures) > 0 and torch.linalg.vector_norm(pictures, torch.inf).item() <= 1
+    def transcribe(self, images: "torch.Tensor") -> "Transcript":
+        """The ids and the attention behind one plain look at a batch from `preprocess`. It needs `model`."""
+        from ..engines.transcriber import transcribe
 
-    def _one_a_crop(self, crops: list[Crop], readings: Iterator[Reading]) -> Iterator[Reading]:
-        for crop in crops:
-            if crop.error is not None:
-                if self.on_error is None:
-                    raise crop.error
-                self.on_error(crop.error)
-                continue
-            best, turned = next(readings), 0
-            for degrees in list(TURNS)[1 : len(crop.views)]:
-                other = next(readings)
-                if len(other.text) >= _SHORTEST_TURNED_WORD and other.confidence > best.confidence:
-                    best, turned = other, degrees
-            yield replace(best, turned=turned, path=crop.path) if turned or crop.path else best
+        if self.model is None:
+            raise ValueError(f"{self.engine.name} does not give its attention; use the model's checkpoint")
+        return transcribe(self.model, images, self.options["decoder"], self.options["allowlist"])
 
-    def _readings(self, images: Tensor) -> list[Reading]:
-        count = len(images)
-        if self._graphs is None and self._images_read >= _BATCHES_BEFORE_SNAPSHOT * self.batch_size:
-            self._take_snapshot()
-        self._images_read += count
-        model = self.transcriber.model
-        with self._lock, self._inference():
-            transcript = self._run(images)
-            texts, log_probs = model.decode(transcript.ids[:count]), transcript.log_probs[:count].cpu()
-            if self.lexicon is not None:
-                texts, log_probs = self.lexicon.choose(model, transcript.cells, texts, log_probs)
-        confidences = log_probs.sum(1).exp().tolist()
-        steps = log_probs[:, : max(map(len, texts))].exp().tolist()
-        return [
-            Reading(text, confidence, tuple(characters[: len(text)]), len(text) >= model.max_length)
-            for text, confidence, characters in zip(texts, confidences, steps, strict=True)
-        ]
-
-    def _run(self, images: Tensor) -> Transcript:
-        if self._graphs is None or not can_capture(self.device):
-            return self.transcriber.forward(images)
-        # Padded to a power of four, so that a few graphs serve every batch.
-        size = min(4 ** (((len(images) - 1).bit_length() + 1) // 2), self.batch_size)
-        if size > len(images):
-            images = torch.nn.functional.pad(images, (0, 0, 0, 0, 0, 0, 0, size - len(images)))
-        return self._graphs(images)
-
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        mode = evaluating(self.transcriber.model) if self._graphs is None else nullcontext()
-        # A caller's autocast must not change a reading, and its cache of weights must stay out of graphs.
-        precision = torch.autocast(
-            self.device.type, self.autocast, self.autocast is not None, cache_enabled=False
-        )
-        with mode, torch.inference_mode(), precision:
-            yield
-
-    def _take_snapshot(self) -> None:
-        with torch.inference_mode(False):
-            self.transcriber = tuned_copy(self.transcriber, self.device, self.autocast)
-        self._graphs = Graphs(self.transcriber.forward)
+    def _readings(self, crops: list[Crop]) -> list[Reading]:
+        looks = self._looker.look([crop.pixels for crop in crops])
+        cases = [Case(crop, [look], vote([look])) for crop, look in zip(crops, looks, strict=True)]
+        if self.options["turn"]:
+            turn_upright(self._looker, cases)
+        if self.options["second_look"]:
+            look_again(self._looker, cases)
+        return self._chooser.readings(cases)

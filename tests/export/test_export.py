@@ -14,7 +14,7 @@ from fastmsf.engines.transcriber import Transcriber
 from fastmsf.export.int8 import quantise
 from fastmsf.export.onnx_file import verify
 
-from .samples import draw_word, random_images, small_model, write_words
+from ..samples import draw_word, random_images, small_model, write_words
 
 LONG = ["Internationalisation", "COUNTERREVOLUTIONARY", "uncharacteristically", "ELECTROENCEPHALOGRAM"]
 

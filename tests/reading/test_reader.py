@@ -6,10 +6,8 @@ import torch
 from PIL import Image
 
 import fastmsf
-from fastmsf._plumbing import graphs
 from fastmsf.models.transfer import transfer
 from fastmsf.pictures import draw_readings
-from fastmsf.reading import reader as reading
 
 from ..samples import WORDS, draw_word, random_images, small_model, write_words
 
@@ -151,12 +149,11 @@ def test_blank_and_noise_score_low(model):
     assert max(each.confidence for each in model.read([*noise, *blank])) < 0.3
 
 
-def test_graphs_serve_short_batches_by_padding(model, monkeypatch, replayed):
-    monkeypatch.setattr(reading, "can_capture", graphs.can_capture)
-    reader = fastmsf.Reader(model, batch_size=6)
+def test_graphs_serve_short_batches_by_padding(model, replayed):
+    reader = fastmsf.Reader(model, batch_size=6, decoder="ctc", second_look=False)
     for count in (1, 2, 3, 8):
-        assert texts(reader.read(PICTURES[:count])) == texts(model.read(PICTURES[:count]))
-    assert len(replayed) == 3  # of 1, 4 and 6
+        assert texts(reader.read(PICTURES[:count])) == texts(reader.read(PICTURES))[:count]
+    assert len(replayed) == 3  # of 1, 4 and 16
 
 
 @pytest.mark.parametrize("architecture", ["msfarn", "msrn"])

@@ -1,0 +1,120 @@
+"""One look at some crops: batches by width, and the choice of decoder."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ..engines.interface import ATTENTION_COLUMNS, Encoded, Engine, Floats, Spelling
+from . import ctc
+from .result import word_share
+
+# Above this, the attention decoders almost never correct CTC.
+_CTC_IS_SURE = 0.9
+
+
+@dataclass(slots=True)
+class Look:
+    """What the model saw in one view of a crop."""
+
+    opinions: list[Spelling]  # of each decoder that was asked
+    encoded: Encoded
+    row: int
+
+    @property
+    def upside_down(self) -> float | None:
+        odds = self.encoded.upside_down
+        return None if odds is None else float(odds[self.row])
+
+    @property
+    def columns(self) -> Floats:
+        assert self.encoded.columns is not None
+        columns: Floats = self.encoded.columns[self.row]
+        return columns
+
+
+class Verdict(NamedTuple):
+    spelling: Spelling
+    confidence: float
+
+    @property
+    def word_confidence(self) -> float:
+        return float(self.confidence ** word_share(len(self.spelling.ids)))
+
+
+def vote(looks: Sequence[Look]) -> Verdict:
+    """The text with the most probability, on average over the looks and their decoders."""
+    if len(looks) == 1 and len(looks[0].opinions) == 1:
+        return Verdict(only := looks[0].opinions[0], math.exp(only.total))
+    votes: dict[tuple[int, ...], Verdict] = {}
+    for look in looks:
+        for opinion in look.opinions:
+            surest, so_far = votes.get(key := tuple(opinion.ids), (opinion, 0.0))
+            share = math.exp(opinion.total) / (len(looks) * len(look.opinions))
+            votes[key] = Verdict(surest if surest.total >= opinion.total else opinion, so_far + share)
+    return max(votes.values(), key=lambda verdict: verdict.confidence)
+
+
+class Looker:
+    """Runs an engine with one way of decoding. `columns` asks for CTC's scores whatever that is."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        decoder: str | None,
+        allowlist: str | None,
+        batch_size: int | None,
+        columns: bool,
+    ) -> None:
+        self.engine, self.batch_size, self.tokenizer = engine, batch_size, engine.tokenizer
+        self.decoder, self.allowed = engine.chosen_decoder(decoder), engine.allowed_ids(allowlist)
+        self.columns = engine.has_ctc and (columns or self.decoder in ("auto", "ctc"))
+        self.directions = 1 if self.decoder == "greedy" else engine.directions
+        self._may_reorder = ctc.has_right_to_left(self.tokenizer.charset)
+
+    def look(self, views: Sequence[Any], attention: bool = True) -> list[Look]:
+        """Only views of one width share a batch. Without `attention`, "auto" asks CTC alone."""
+        groups: dict[tuple[int, Any], list[int]] = defaultdict(list)
+        for place, view in enumerate(views):
+            groups[view.shape[1], view.dtype].append(place)
+        looks: dict[int, Look] = {}
+        for (width, _), places in groups.items():
+            size = max(self.engine.batch_pixels // (width * self.engine.preprocessing.height), 1)
+            size = self.batch_size or 1 << size.bit_length() - 1
+            for start in range(0, len(places), size):
+                some = places[start : start + size]
+                looks.update(zip(some, self._batch([views[place] for place in some], attention), strict=True))
+        return [looks[place] for place in range(len(views))]
+
+    def _batch(self, views: list[Any], attention: bool) -> list[Look]:
+        encoded = self.engine.encode(views, self.columns)
+        if self.decoder in ("greedy", "both"):
+            found = self.engine.attend(encoded.cells, range(len(views)), self.directions, self.allowed)
+            return [
+                Look([max(each, key=lambda one: one.total)], encoded, row) for row, each in enumerate(found)
+            ]
+        assert encoded.columns is not None
+        paths = ctc.best_paths(encoded.columns, self.allowed)
+        looks = [Look([self.reordered(path)], encoded, row) for row, path in enumerate(paths)]
+        if self.decoder == "auto" and attention and encoded.columns.shape[1] <= ATTENTION_COLUMNS:
+            unsure = [
+                row
+                for row, path in enumerate(paths)
+                if path.total * word_share(len(path.ids)) < math.log(_CTC_IS_SURE)
+            ]
+            if unsure:
+                found = self.engine.attend(encoded.cells, unsure, self.directions, self.allowed)
+                for row, each in zip(unsure, found, strict=True):
+                    looks[row].opinions += each
+        return looks
+
+    def order(self, ids: list[int]) -> list[int] | None:
+        """Indices between the order drawn and the order typed, or None where the two are the same."""
+        return ctc.drawn_order(self.tokenizer.decode(ids)) if self._may_reorder else None
+
+    def reordered(self, spelling: Spelling) -> Spelling:
+        if (order := self.order(spelling.ids)) is None:
+            return spelling
+        ids, log_probs, total = spelling
+        return Spelling([ids[place] for place in order], [log_probs[place] for place in order], total)
