@@ -107,6 +107,16 @@ def test_divided_maps_and_sizes_of_one_compile_without_spills():
     assert [variant.stack for variant in variants] == [0] * (7 + 7 + 3)
 
 
+def test_the_reference_has_higher_derivatives_and_gradients_for_each_sample():
+    args = [arg.requires_grad_() for arg in tensors(2, 3, 2, 2, 2, dtype=torch.float64)]
+    assert torch.autograd.gradgradcheck(cbam, args, fast_mode=True, check_fwd_over_rev=True)
+    ours, wanted = (
+        torch.func.vmap(torch.func.grad(lambda x, f=f: f(x[None], *args[1:]).sin().sum()))(args[0])
+        for f in (cbam, equation)
+    )
+    torch.testing.assert_close(ours, wanted)
+
+
 @both_backends
 def test_one_nan_spoils_its_sample_and_no_other(backend):
     args = tensors(2, 5, 3, 4, 2, device=DEVICE)
