@@ -74,7 +74,9 @@ class _Pool(torch.autograd.Function):
         return x.mean(dims, keepdim=True), x.amax(dims, keepdim=True)
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, tuple[int, ...]], output: tuple[Tensor, Tensor]) -> None:
+    def setup_context(
+        ctx: Any, inputs: tuple[Tensor, tuple[int, ...]], output: tuple[Tensor, Tensor]
+    ) -> None:
         x, ctx.dims = inputs
         ctx.save_for_backward(x, output[1])
         ctx.save_for_forward(x, output[1])

@@ -1,6 +1,8 @@
 """What dispatch does for every op. `OpContract` has the checks that need an op's own arguments."""
 
+import ast
 import copy
+from pathlib import Path
 
 import pytest
 import torch
@@ -77,3 +79,19 @@ def test_a_norm_is_called_as_a_module_if_pytorch_renames_its_hooks(monkeypatch):
     with fastmsf.use_backend("triton"), recorded_launches() as launches:
         unit(torch.randn(2, 2, 3, 4, device=DEVICE))
     assert launches.aten and not launches.kernels
+
+
+def test_importing_the_ops_touches_no_private_name_of_torch():
+    def on_import(node):
+        yield node
+        if not isinstance(node, ast.FunctionDef | ast.Lambda):
+            for child in ast.iter_child_nodes(node):
+                yield from on_import(child)
+
+    private = [
+        f"{path.name}: {ast.unparse(node)}"
+        for path in Path(fastmsf.ops.__file__).parent.glob("*.py")
+        for node in on_import(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute) and node.attr.startswith("_") and not node.attr.endswith("__")
+    ]
+    assert private == []
