@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from .._plumbing.files import StrPath
 from ..data.dataset import WordDataset, WordSet
-from ..data.formats.label_files import read_rows, starts_with_image
-from ..data.formats.rows import open_text
+from ..data.formats.image_paths import image_in
+from ..data.formats.label_files import read_rows
+from ..data.formats.layout import Layout, open_text
 from .protocols import Protocol
 
 
@@ -43,10 +44,10 @@ class Lexicons:
         elif source not in ("full", "Full"):
             with open_text(Path(source), dataset.encoding) as stream:
                 self._words = [word for line in stream if (word := line.strip())]
-            if self._words and starts_with_image(self._words[0]):
+            if self._words and image_in(self._words[0]):
                 if len(dataset.sets) > 1:  # each set may well have its own images/1.jpg
                     raise ValueError(f"{source} has a list for each image of one set; score that set alone")
-                rows = read_rows(Path(source), dataset.encoding)
+                rows = read_rows(Path(source), Layout(encoding=dataset.encoding))
                 self._lists = {PurePath(name.replace("\\", "/")).parts: words for name, words in rows}
 
     def for_set(self, part: WordSet, protocol: Protocol, charset: str) -> Callable[[int], WordList]:

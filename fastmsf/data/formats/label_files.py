@@ -1,174 +1,184 @@
 """Reading a label file. Its first lines say which format it has, and every later line is held to that."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from dataclasses import replace
+from functools import cache, partial
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
-from .json_labels import is_json_line, json_line, json_rows
-from .rows import Row, find_columns, open_text
+from . import lists
+from .annotated_photos import holds_regions, region_rows
+from .columns import choose_columns, is_number, names_both
+from .image_paths import IMAGE_NAME, image_in, is_image_name
+from .json_records import decode_line, document_rows, is_record, record_rows
+from .layout import FIRST_ROWS, Layout, Row, open_text
+from .tables import Table, quotes_as_a_spreadsheet, spare_columns, split_loosely
 
 _Parser = Callable[[str], Row]
 _Line = tuple[int, str]
 
-_IMAGE = r".{0,4096}?\.(?i:jpe?g|jfif|png|bmp|gif|tiff?|webp|p[bgpn]m|jp2|avif)"
-_SPACED = re.compile(rf"({_IMAGE})(?:\s+(.*))?")
-_SEPARATOR = re.compile(rf'{_IMAGE}"?(?:([,;])|\s|$)')
-_ICDAR = re.compile(rf'({_IMAGE})\s*,\s*"(.*)"')
-_ICDAR_START = re.compile(rf'{_IMAGE},(?:\s+"|".*\\".)')
-_ICDAR_ESCAPE = re.compile(r'\\(["\\])')
-_MJSYNTH = re.compile(r"((?:.*[/\\])?\d+_([^/\\]+)_(\d+)\.\w+)\s+(\d+)")
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _BLANK = ' \t\n\x1a\xa0,;"'  # a spreadsheet saves an empty row as its separators
-_FIRST_LINES = 50
+_COMMENT = re.compile(r"#([\s#=-]|$)")
+_INDICES = re.compile(r"[0-9]{1,6}( [0-9]{1,6})*")
+_DICTIONARY = re.compile(r"(?i).*(dict|char|keys|vocab|alphabet).*\.txt")
 
 
-def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row]:
-    """Yield (image path, label) as written. A line that does not fit raises ValueError with its number."""
+def read_rows(path: Path, layout: Layout | None = None) -> Iterator[Row]:
+    """Yield the rows as written. A line that does not fit raises ValueError with its number."""
+    layout = layout or Layout()
+    lines = _lines(path, layout.encoding)
+    first = list(islice(lines, FIRST_ROWS))
+    if not first:
+        return
+    number, opening = first[0]
+    if "\0" in opening:
+        raise ValueError(f"{path}, line {number}: not text; if it is a label file, name its encoding")
+    looks_like_json = path.suffix.lower() == ".json" or re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', opening)
+    if path.suffix.lower() == ".jsonl" or (looks_like_json and is_record(opening, len(first) > 1)):
+        yield from record_rows(chain(first, lines), decode_line, layout, f"{path}, line")
+    elif looks_like_json:
+        with open_text(path, layout.encoding) as stream:
+            yield from document_rows(path, stream.read(), layout)
+    else:
+        parse, first = _choose_parser(path, first, layout)
+        are_photos = any(holds_regions(line.partition("\t")[2]) for _, line in first)
+        rows = _parsed(path, chain(first, lines), parse, are_photos)
+        opening_rows = list(islice(rows, FIRST_ROWS))
+        _refuse_indices(path, [row[1] for row in opening_rows], layout)
+        yield from chain(opening_rows, rows)
+
+
+def _lines(path: Path, encoding: str) -> Iterator[_Line]:
     with open_text(path, encoding) as stream:
-        start = list(islice(stream, _FIRST_LINES))
-        if _is_json_document(path, next((line for line in start if line.strip()), "")):
-            yield from json_rows(path, "".join(start) + stream.read())
-            return
-        numbered = enumerate(chain(start, stream), start=1)
-        lines = ((number, line.strip(" \n")) for number, line in numbered if line.strip(_BLANK))
-        parse, first = _choose_parser(path, list(islice(lines, _FIRST_LINES)))
-        for number, line in chain(first, lines):
-            try:
-                yield parse(line)
-            except ValueError as error:
-                raise ValueError(f"{path}, line {number}: {error}") from None
+        for number, line in enumerate(stream, start=1):
+            if line.strip(_BLANK):
+                yield number, line.strip(" \n")
 
 
-def starts_with_image(line: str) -> bool:
-    """Whether the line holds the name of an image file, and so is neither a header nor a title."""
-    return _SEPARATOR.match(line) is not None
-
-
-def _choose_parser(path: Path, first: list[_Line]) -> tuple[_Parser, list[_Line]]:
-    """The parser for a file that starts with these lines, and those of them that are samples."""
-    if not first or path.suffix.lower() == ".jsonl" or is_json_line(first[0][1]):
-        return json_line, first
-    if "\0" in first[0][1]:
-        raise ValueError(f"{path}, line {first[0][0]}: not text; if it is a label file, name its encoding")
-    for at, (number, line) in enumerate(first):
-        if starts_with_image(line):
-            break
+def _parsed(path: Path, lines: Iterator[_Line], parse: _Parser, are_photos: bool) -> Iterator[Row]:
+    """A cell may hold JSON: a list of images that share the label, or a list of a photo's regions."""
+    for number, line in lines:
         try:
-            if parse := _under_header(line):
-                return parse, first[at + 1 :]  # whatever is above a header is a title
+            name, label = row = parse(line)
+            if "[" not in line and not are_photos:
+                yield row
+            elif are_photos := are_photos or holds_regions(label):
+                yield from region_rows(name, decode_line(label), None)
+            elif name.startswith('["'):
+                yield from ((str(each), label) for each in decode_line(name))
+            else:
+                yield row
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}") from None
-    for separator in "\t,;":
-        if all(_is_label_then_image(line, separator) for _, line in first):
-            return _table(separator, 1, 0, 2), first
-    if all(re.fullmatch(_IMAGE, line) and "\t" not in line for _, line in first):
-        raise ValueError(f"{path} lists images but no labels")
-    number, opening = first[0]
-    if not starts_with_image(opening) and any(starts_with_image(line) for _, line in first):
-        raise ValueError(
-            f"{path}, line {number}: {opening!r:.80} is neither a sample nor a header with known names, "
-            "such as 'path' and 'label'"
-        )
-    return _without_header([line for _, line in first]), first
 
 
-def _is_json_document(path: Path, opening: str) -> bool:
-    looks_like_json = path.suffix.lower() == ".json" or re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', opening)
-    return bool(looks_like_json) and path.suffix.lower() != ".jsonl" and not is_json_line(opening)
+def _choose_parser(path: Path, first: list[_Line], layout: Layout) -> tuple[_Parser, list[_Line]]:
+    """The parser for a file that starts with these lines, and those of them that are samples."""
+
+    def lines_from(start: int) -> Callable[[], Iterator[str]]:
+        return lambda: (line for number, line in _lines(path, layout.encoding) if number >= start)
+
+    number = first[0][0]
+    try:
+        for at, (number, line) in enumerate(first):
+            if image_in(line):
+                break
+            below = [line for _, line in first[at + 1 :]]
+            if table := _under_header(line, below, layout, lines_from(number + 1)):
+                return table.parse, first[at + 1 :]  # whatever is above a header is a title
+        first = list(dropwhile(lambda line: _COMMENT.match(line[1]), first)) or first
+        number = first[0][0]
+        return _without_header([line for _, line in first], layout, lines_from(number)), first
+    except ValueError as error:
+        raise ValueError(f"{path}, line {number}: {error}") from None
 
 
-def _under_header(line: str) -> _Parser | None:
-    for separator in "\t,;":
-        try:
-            names = _cells(line, separator)
-        except ValueError:
+def _under_header(
+    line: str, below: list[str], layout: Layout, lines: Callable[[], Iterator[str]]
+) -> Table | None:
+    for separator in "\t,; ":
+        names = split_loosely(line, separator)
+        if len(names) < 2:
             continue
-        if columns := find_columns(names):
-            return _table(separator, *columns, len(names))
+        rows = [split_loosely(row, separator) for row in below]
+        if separator == " ":  # any title has spaces
+            is_header = (
+                len(names) == 2 and names_both(names, layout) and not any("\t" in row for row in below)
+            )
+        else:
+            is_header = names_both(names, layout) or (bool(rows) and _heads_images(names, rows[0]))
+        if is_header:
+            width = len(names)
+            if rows and min(map(len, rows)) > width:
+                width += min(spare_columns(below, separator), min(map(len, rows)) - width)
+            columns = choose_columns(names, rows, layout)
+            return Table(separator, *columns, width, lines, True, layout.label_column is not None)
     return None
+
+
+def _heads_images(names: list[str], row: list[str]) -> bool:
+    """Whether a word, and not the name of a file without its suffix, stands above an image."""
+    pairs = zip(names, row, strict=False)
+    return len(row) > 1 and any(
+        is_image_name(cell.strip()) and re.fullmatch(r"[^\d./\\]+", name) for name, cell in pairs
+    )
+
+
+def _without_header(first: list[str], layout: Layout, lines: Callable[[], Iterator[str]]) -> _Parser:
+    image, label = (
+        option if is_number(option) else None for option in (layout.image_column, layout.label_column)
+    )
+    if image or label:
+        return _numbered(first, replace(layout, image_column=image or "1", label_column=label), lines).parse
+    for separator in "\t,;":
+        if all(_is_label_then_image(line, separator) for line in first):
+            return Table(separator, 1, 0, 2, lines).parse
+    only_images = all(re.fullmatch(IMAGE_NAME, line) and "\t" not in line for line in first)
+    if layout.label_pattern and (only_images or lists.has_mjsynth_shape(first)):
+        return partial(lists.row_by_pattern, layout)
+    if only_images:
+        raise ValueError("the file lists images but no labels; if names hold them, give --label-pattern")
+    if not (found := image_in(first[0])) and any(map(image_in, first)):
+        raise ValueError(f"{first[0]!r:.80} is neither a sample nor a header, such as 'path,label'")
+    if lists.has_mjsynth_shape(first) and lists.is_mjsynth(first):
+        return lists.mjsynth_row
+    if found and found[1] and "\t" not in found[0] and not first[0].startswith('["'):
+        if lists.ICDAR_START.match(first[0]):
+            return lists.icdar_row
+        return Table(found[1], 0, 1, 2 + spare_columns(first, found[1]), lines).parse
+    return partial(lists.plain_row, cache(lambda: quotes_as_a_spreadsheet(lines())))
+
+
+def _numbered(first: list[str], layout: Layout, lines: Callable[[], Iterator[str]]) -> Table:
+    """A table whose columns the user has numbered."""
+    found = image_in(first[0])
+    # Beside a spaced image, a comma belongs to the label.
+    is_spaced = found and not found[1] and found.end() < len(first[0])
+    separator = next(
+        (each for each in ("\t" if is_spaced else "\t,;") if all(each in line for line in first)), " "
+    )
+    rows = [split_loosely(line, separator) for line in first]
+    width = min(map(len, rows))
+    columns = choose_columns([str(number + 1) for number in range(width)], rows, layout)
+    return Table(separator, *columns, width, lines, label_was_named=True)
 
 
 def _is_label_then_image(line: str, separator: str) -> bool:
     label, found, name = line.rpartition(separator)
-    return bool(found) and starts_with_image(name) and not starts_with_image(label)
+    return bool(found and image_in(name) and not image_in(label))
 
 
-def _without_header(lines: list[str]) -> _Parser:
-    if all(map(_mjsynth_match, lines[:3])):
-        return _mjsynth
-    found = _SEPARATOR.match(lines[0])
-    if found and found[1] and "\t" not in found[0]:
-        if _ICDAR_START.match(lines[0]):
-            return _icdar
-        spare = min(len(line) - len(line.rstrip(found[1])) for line in lines)  # a sheet's empty columns
-        return _table(found[1], 0, 1, 2 + spare)
-    return _list
-
-
-def _cells(line: str, separator: str) -> list[str]:
-    if '"' not in line:
-        return line.split(separator)
-    if separator != "\t":
-        try:
-            return next(csv.reader([line], delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error as error:
-            raise ValueError(
-                f"bad quoting ({error}); a label is one line, with its own quotes doubled"
-            ) from None
-    # Between tabs a quote is usually part of the label, unless a spreadsheet has plainly been at it.
-    cells = line.split("\t")
-    all_quoted = _QUOTED.fullmatch(cells[0])
-    return [
-        quoted[1].replace('""', '"')
-        if (quoted := _QUOTED.fullmatch(cell)) and (all_quoted or '""' in quoted[1])
-        else cell
-        for cell in cells
-    ]
-
-
-def _table(separator: str, image_column: int, label_column: int, width: int) -> _Parser:
-    needed = max(image_column, label_column) + 1
-
-    def parse(line: str) -> Row:
-        cells = _cells(line, separator)
-        if not needed <= len(cells) <= width:
-            advice = f"; quote a label that holds {separator!r}" if len(cells) > width else ""
-            raise ValueError(f"expected {width} columns, but found {len(cells)}{advice}")
-        return cells[image_column].strip(), cells[label_column].strip()
-
-    return parse
-
-
-def _list(line: str) -> Row:
-    """`path<TAB>label` or `path label`."""
-    name, tab, label = line.partition("\t")
-    if not tab or not label:
-        if found := _SPACED.fullmatch(line.strip()):
-            return found[1], found[2] or ""
-        if not tab:
-            raise ValueError(f"expected an image path and its label, but found {line!r:.80}")
-    if "\t" in label or '"' in line or not name:
-        name, label, *others = [*filter(None, _cells(line, "\t")), ""]
-        if any(others):
-            raise ValueError("found more than two columns; add a header that names the image and the label")
-    return name.strip(), label.strip()
-
-
-def _icdar(line: str) -> Row:
-    if not (found := _ICDAR.fullmatch(line.strip())):
-        raise ValueError(f'expected image, "label" as on the first line, but found {line!r:.80}')
-    return found[1], _ICDAR_ESCAPE.sub(r"\1", found[2])
-
-
-def _mjsynth_match(line: str) -> re.Match[str] | None:
-    """MJSynth's second column is the word's index in its lexicon, which also ends the file name."""
-    found = _MJSYNTH.fullmatch(line.strip())
-    return found if found and found[3].lstrip("0") == found[4].lstrip("0") else None
-
-
-def _mjsynth(line: str) -> Row:
-    if not (found := _mjsynth_match(line)):
-        raise ValueError(f"expected MJSynth's number_WORD_index.jpg and the index, but found {line!r:.80}")
-    return found[1], found[2]
+def _refuse_indices(path: Path, labels: list[str], layout: Layout) -> None:
+    """Some trainers store each label as the row numbers of its symbols in a dictionary."""
+    if not all(map(_INDICES.fullmatch, labels)) or 2 * sum(" " in label for label in labels) <= len(labels):
+        return
+    highest = max(int(number) for label in labels for number in label.split())
+    for file in sorted(path.parent.glob("*.txt")):
+        if file != path and _DICTIONARY.fullmatch(file.name):
+            symbols = file.read_text(encoding=layout.encoding, errors="replace").splitlines()
+            if highest <= len(symbols) and 2 * sum(len(each.strip()) <= 1 for each in symbols) > len(symbols):
+                raise ValueError(
+                    f"{path}: labels such as {labels[0]!r:.60} look like row numbers of {file.name}; "
+                    f"write them out as text or, if the numbers are the text, move that file to another folder"
+                )

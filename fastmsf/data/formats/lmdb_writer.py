@@ -7,7 +7,7 @@ from typing import Any
 import lmdb
 
 from ..._plumbing.files import UNFINISHED, StrPath, output_folder, replacing
-from .lmdb_source import COUNT_KEY, DATA_FILE, IMAGE_KEY, LABEL_KEY
+from .lmdb_reader import COUNT_KEY, DATA_FILE, IMAGE_KEY, LABEL_KEY
 
 _BYTES_A_TRANSACTION = 16 << 20
 _FIRST_MAP_SIZE = 1 << 20

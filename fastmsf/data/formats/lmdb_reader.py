@@ -11,9 +11,10 @@ import lmdb
 
 from ...images import MissingImage
 from ..skipped import UNREADABLE_LABEL, UnusableSample
-from .json_labels import json_line
-from .lmdb_file import check_whole
-from .rows import find_root, locate
+from .image_paths import find_root, locate
+from .json_records import Keys, decode_line
+from .layout import Layout, Row
+from .lmdb_integrity import check_whole
 
 DATA_FILE = "data.mdb"
 COUNT_KEY = b"num-samples"
@@ -64,13 +65,12 @@ def _shared_database(path: Path) -> _Database:
     return database
 
 
-class LmdbSource:
+class LmdbReader:
     """Reads nothing ahead, so opening takes the same time and memory at any size."""
 
-    def __init__(self, path: Path, root: Path | None, encoding: str) -> None:
+    def __init__(self, path: Path, layout: Layout, notes: list[str]) -> None:
         self.path = path
-        self.notes: list[str] = []
-        self._encoding = encoding
+        self._encoding = layout.encoding
         self._database = database = _shared_database(path)
         count = database.get(COUNT_KEY)
         if count is None or not count.strip().isdigit():
@@ -78,13 +78,17 @@ class LmdbSource:
         self._count = int(count)
         self._first = 1 if database.get(LABEL_KEY % 0) is None else 0
         if database.get(LABEL_KEY % (self._first + self._count)) is not None:
-            self.notes.append(f"{path} holds more samples than its 'num-samples' ({self._count:,}) admits")
+            notes.append(f"{path} holds more samples than its 'num-samples' ({self._count:,}) admits")
         # MMOCR can store a line of JSON as each label and leave the images on disk.
         self._root: Path | None = None
         first_label = database.get(LABEL_KEY % self._first) or b""
         if first_label.startswith(b"{") and database.get(IMAGE_KEY % self._first) is None:
-            beside = path.parent.parent if path.name == DATA_FILE else path.parent
-            self._root = root or find_root(beside, [self._row(0)[0]])
+            try:
+                self._keys = Keys([decode_line(self._text(0))], layout)
+            except ValueError as error:
+                raise ValueError(f"{self.name(0)}: {error}") from None
+            whole = path.parent if path.name == DATA_FILE else path
+            self._root = layout.root or find_root(whole, [self._row(0)[0]])
 
     def __len__(self) -> int:
         return self._count
@@ -116,9 +120,12 @@ class LmdbSource:
             detail = f"{data[:40]!r} is not {self._encoding}; name its encoding"
             raise UnusableSample(UNREADABLE_LABEL, detail) from None
 
-    def _row(self, index: int) -> tuple[str, str]:
+    def _row(self, index: int) -> Row:
         text = self._text(index)
         try:
-            return json_line(text)
+            rows = list(self._keys.rows(decode_line(text)))
         except ValueError as error:
             raise UnusableSample(UNREADABLE_LABEL, str(error)) from None
+        if len(rows) != 1 or len(rows[0]) > 2:
+            raise UnusableSample(UNREADABLE_LABEL, "expected one image and its label")
+        return rows[0]
