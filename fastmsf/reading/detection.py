@@ -42,7 +42,7 @@ class RapidDetector:
     def __init__(self, min_pixels: int = 400_000, max_pixels: int = 2_000_000) -> None:
         if not 0 <= min_pixels <= max_pixels or max_pixels < _STRIDE**2:
             raise ValueError(
-                f"max_pixels must be at least min_pixels and {_STRIDE**2}, but got {min_pixels} and {max_pixels}"
+                f"max_pixels is {max_pixels}, but must be at least 1024 and min_pixels, {min_pixels}"
             )
         package = find_spec("rapidocr")
         weights = (

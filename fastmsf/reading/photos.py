@@ -56,7 +56,7 @@ def looks_like_photo(size: tuple[int, int], reading: Reading) -> bool:
 
 
 def reading_order(polygons: Sequence[Points]) -> list[int]:
-    """The polygons' places, by rows from the top and each row from the left. A tilted page is levelled first."""
+    """The polygons' places, by rows from the top and each row from the left, once the page is level."""
     if not polygons:
         return []
     tilt = _tilt(polygons)
