@@ -97,7 +97,7 @@ class WordDataset:
     def label(self, index: int) -> str:
         """The label alone, without touching the image."""
         source, at = self._find(index)
-        return unicodedata.normalize("NFC", source.label(at))
+        return unicodedata.normalize("NFC", source.label(at).strip())
 
     def labels(self, indices: Iterable[int] | None = None) -> Iterator[str]:
         """Every label that can be read, for surveys such as finding the charset."""

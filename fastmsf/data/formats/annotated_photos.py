@@ -12,6 +12,7 @@ from PIL import Image
 from ...images import UnreadableImage, open_image, straightened_crop
 from .columns import is_label_name, label_column
 from .layout import Row
+from .tables import split_loosely
 
 ILLEGIBLE = "###"
 """ICDAR's label for text that nobody could read."""
@@ -58,7 +59,10 @@ def corner_row(photo: str, number: int, line: str) -> Row:
     """The row for ICDAR 2015's `x1,y1,x2,y2,x3,y3,x4,y4,text`."""
     if not (found := _CORNERS.fullmatch(line)):
         raise ValueError(f"expected four corners and their text, but found {line!r:.80}")
-    return photo, found[2].strip(), _outline(number, found[1].split(",")[:-1])
+    text = found[2].strip()
+    if len(cells := split_loosely(text, ",")) == 1 and ("," in text or '""' in text):  # quoted as in CSV
+        text = cells[0]
+    return photo, text, _outline(number, found[1].split(",")[:-1])
 
 
 def _outline(number: int, points: Any) -> str:

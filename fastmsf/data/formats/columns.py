@@ -54,7 +54,7 @@ def label_column(
         return _only(names, _shallowest(names, known), "label")
     possible = [at for at in others if _plain(names[at]) not in _NEVER_LABELS or (not names[at] and at)]
     filled = [at for at in possible if not all(map(is_image_name, _values(rows, at)))]
-    return _only(names, filled, "label")
+    return _only(names, filled or [at for at in possible if not _values(rows, at)], "label")
 
 
 def is_label_name(name: str) -> bool:

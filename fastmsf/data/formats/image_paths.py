@@ -11,7 +11,7 @@ from ...images import IMAGE_SUFFIXES
 _SUFFIXES = tuple(sorted(IMAGE_SUFFIXES))
 IMAGE_NAME = rf".{{0,4096}}?\.(?i:{'|'.join(suffix[1:] for suffix in _SUFFIXES)})"
 """A regular expression for a path with a picture's suffix."""
-_IN_A_LINE = re.compile(rf'{IMAGE_NAME}"?(?:([,;])|[\s\]}}]|$)')
+_IN_A_LINE = re.compile(rf'{IMAGE_NAME}"{{0,2}}(?:([,;])|[\s\]}}]|$)')
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|[a-z][a-z0-9]*://")
 _IMAGE_FOLDERS = ("", "images", "imgs")
 _is_file = os.path.isfile  # Path is slow

@@ -12,13 +12,12 @@ from .annotated_photos import holds_regions, region_rows
 from .columns import choose_columns, is_number, names_both
 from .image_paths import IMAGE_NAME, image_in, is_image_name
 from .json_records import decode_line, document_rows, is_record, record_rows
-from .layout import FIRST_ROWS, Layout, Row, open_text
+from .layout import BLANK, FIRST_ROWS, Layout, Row, open_text
 from .tables import Table, quotes_as_a_spreadsheet, spare_columns, split_loosely
 
 _Parser = Callable[[str], Row]
 _Line = tuple[int, str]
 
-_BLANK = ' \t\n\x1a\xa0,;"'  # a spreadsheet saves an empty row as its separators
 _COMMENT = re.compile(r"#([\s#=-]|$)")
 _INDICES = re.compile(r"[0-9]{1,6}( [0-9]{1,6})*")
 _DICTIONARY = re.compile(r"(?i).*(dict|char|keys|vocab|alphabet).*\.txt")
@@ -34,8 +33,9 @@ def read_rows(path: Path, layout: Layout | None = None) -> Iterator[Row]:
     number, opening = first[0]
     if "\0" in opening:
         raise ValueError(f"{path}, line {number}: not text; if it is a label file, name its encoding")
-    looks_like_json = path.suffix.lower() == ".json" or re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', opening)
-    if path.suffix.lower() == ".jsonl" or (looks_like_json and is_record(opening, len(first) > 1)):
+    suffix = path.suffix.lower()
+    looks_like_json = suffix in (".json", ".jsonl") or re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', opening)
+    if (suffix == ".jsonl" and opening[0] != "[") or (looks_like_json and is_record(opening, len(first) > 1)):
         yield from record_rows(chain(first, lines), decode_line, layout, f"{path}, line")
     elif looks_like_json:
         with open_text(path, layout.encoding) as stream:
@@ -52,7 +52,7 @@ def read_rows(path: Path, layout: Layout | None = None) -> Iterator[Row]:
 def _lines(path: Path, encoding: str) -> Iterator[_Line]:
     with open_text(path, encoding) as stream:
         for number, line in enumerate(stream, start=1):
-            if line.strip(_BLANK):
+            if line.strip(BLANK):
                 yield number, line.strip(" \n")
 
 
@@ -130,7 +130,8 @@ def _without_header(first: list[str], layout: Layout, lines: Callable[[], Iterat
         option if is_number(option) else None for option in (layout.image_column, layout.label_column)
     )
     if image or label:
-        return _numbered(first, replace(layout, image_column=image or "1", label_column=label), lines).parse
+        image = image or (None if image_in(first[0]) else "1")
+        return _numbered(first, replace(layout, image_column=image, label_column=label), lines).parse
     for separator in "\t,;":
         if all(_is_label_then_image(line, separator) for line in first):
             return Table(separator, 1, 0, 2, lines).parse
@@ -143,10 +144,13 @@ def _without_header(first: list[str], layout: Layout, lines: Callable[[], Iterat
         raise ValueError(f"{first[0]!r:.80} is neither a sample nor a header, such as 'path,label'")
     if lists.has_mjsynth_shape(first) and lists.is_mjsynth(first):
         return lists.mjsynth_row
-    if found and found[1] and "\t" not in found[0] and not first[0].startswith('["'):
+    if found and found[1] and "\t" not in found[0] and not first[0].lstrip('"').startswith('["'):
         if lists.ICDAR_START.match(first[0]):
             return lists.icdar_row
         return Table(found[1], 0, 1, 2 + spare_columns(first, found[1]), lines).parse
+    for separator in ",;" if len(first) > 1 else "":
+        if all(re.match(rf"{IMAGE_NAME} +{separator} *[\w\"]", line) for line in first):
+            return Table(separator, 0, 1, 2, lines).parse
     return partial(lists.plain_row, cache(lambda: quotes_as_a_spreadsheet(lines())))
 
 
@@ -180,5 +184,5 @@ def _refuse_indices(path: Path, labels: list[str], layout: Layout) -> None:
             if highest <= len(symbols) and 2 * sum(len(each.strip()) <= 1 for each in symbols) > len(symbols):
                 raise ValueError(
                     f"{path}: labels such as {labels[0]!r:.60} look like row numbers of {file.name}; "
-                    f"write them out as text or, if the numbers are the text, move that file to another folder"
+                    f"write them out as text or, if the numbers are the text, move that file elsewhere"
                 )

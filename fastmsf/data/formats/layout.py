@@ -12,6 +12,8 @@ from PIL import Image
 Row = tuple[str, ...]
 """An image's path as written and its label. A region of a photo has its outline as a third part."""
 
+BLANK = ' \t\n\x1a\xa0,;"'
+"""All that an empty row may hold: a spreadsheet saves one as its separators."""
 FIRST_ROWS = 50
 """How many rows decide a file's format."""
 

@@ -44,7 +44,7 @@ class PackedRows:
                 illegible += 1
                 continue
             if (packed := "\0".join(row)).count("\0") >= len(row):
-                raise ValueError(f"{path}, entry {len(ends)}: {packed!r:.80} holds a null character")
+                raise ValueError(f"{path}, entry {len(ends)}: {row[:2]!r:.80} holds a null character")
             try:
                 text += packed.encode(errors="surrogateescape" if row[1].isascii() else "strict")
             except UnicodeEncodeError:

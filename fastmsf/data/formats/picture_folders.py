@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .annotated_photos import corner_row, has_corners
 from .image_paths import image_in, is_image_name
-from .layout import Layout, Row, open_text
+from .layout import BLANK, Layout, Row, open_text
 
 _TEXT_NAMES = ("{stem}.gt.txt", "{stem}.txt", "{name}.txt", "gt_{stem}.txt")
 _YOLO_BOX = re.compile(r"[0-9]+( [01]\.[0-9]+){4,}")
@@ -74,12 +74,14 @@ def _text_rows(picture: str, file: Path, layout: Layout) -> list[Row]:
         lines = [
             (number, text) for number, line in enumerate(stream, 1) if (text := line.strip(" \t\n\x1a\xa0"))
         ]
-    rows = []
+    if is_photo := bool(lines) and has_corners(lines[0][1]):
+        lines = [(number, line) for number, line in lines if line.strip(BLANK)]
+    rows: list[Row] = []
     for number, line in lines:
         try:
             if "\0" in line:
                 raise ValueError("not text; if it is a label file, name its encoding")
-            if has_corners(lines[0][1]):
+            if is_photo:
                 rows.append(corner_row(picture, len(rows) + 1, line))
             elif rows:
                 raise ValueError("a label is one line, or each line is x1,y1,x2,y2,x3,y3,x4,y4,text")
