@@ -10,17 +10,18 @@ from .data import data
 from .doctor import doctor
 from .eval import eval
 from .export import export
+from .help import Command, Group
 from .read import read
 from .synth import synth
 from .train import train
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(read)
-app.command()(train)
-app.command()(eval)
-app.command()(export)
-app.command()(synth)
-app.command()(doctor)
+app = typer.Typer(cls=Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command(cls=Command)(read)
+app.command(cls=Command)(train)
+app.command(cls=Command)(eval)
+app.command(cls=Command)(export)
+app.command(cls=Command)(synth)
+app.command(cls=Command)(doctor)
 app.add_typer(data, name="data")
 
 

@@ -13,17 +13,18 @@ import typer
 from .._plumbing.outputs import check_outputs, tidy_when_stopped
 from .._plumbing.text import printable
 from .console import progress_bar, remarks
+from .help import Command, Group
 from .sources import Encoding, ImageColumn, LabelColumn, LabelPattern, Overwrite, Root, Sources, open_sources
 
 if TYPE_CHECKING:
     from ..data.survey import Survey
 
-data = typer.Typer(no_args_is_help=True, help="Check a data set, or convert it to an LMDB.")
+data = typer.Typer(cls=Group, no_args_is_help=True, help="Check a data set, or convert it to an LMDB.")
 
 _CROPS_A_SHEET = 96
 
 
-@data.command()
+@data.command(cls=Command)
 def check(
     sources: Sources,
     root: Root = None,
@@ -32,7 +33,8 @@ def check(
     label_column: LabelColumn = None,
     label_pattern: LabelPattern = None,
     charset: Annotated[
-        str | None, typer.Option(help="Also find labels outside it: 36, 62, 94, a .txt file or symbols.")
+        str | None,
+        typer.Option(help="Also find labels outside it: 36, 62, 94, latin, a .txt file or symbols."),
     ] = None,
     max_length: Annotated[int | None, typer.Option(min=1, help="Also find labels longer than this.")] = None,
     sheet: Annotated[Path | None, typer.Option(help="Draw a random sample of crops to this image.")] = None,
@@ -103,7 +105,7 @@ def _describe(name: str, survey: "Survey") -> Iterator[str]:
         yield "  No image was found. If they are in another folder, name it with --root."
 
 
-@data.command()
+@data.command(cls=Command)
 @tidy_when_stopped()
 def convert(
     sources: Sources,

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from .._plumbing.outputs import check_outputs, tidy_when_stopped
 from .._plumbing.text import printable
 from .console import progress_bar, remarks
-from .options import Allowlist, Decoder, Device, Model, Turn, open_model
+from .options import Allowlist, Capture, Decoder, Device, Model, Pattern, SecondLook, Turn, open_model
 from .sources import Encoding, ImageColumn, LabelColumn, LabelPattern, Overwrite, Root, Sources, open_sources
 
 if TYPE_CHECKING:
@@ -35,8 +35,11 @@ def eval(
     ] = None,
     decoder: Decoder = None,
     allowlist: Allowlist = None,
+    pattern: Pattern = None,
     turn: Turn = True,
+    second_look: SecondLook = True,
     device: Device = None,
+    capture: Capture = True,
     root: Root = None,
     encoding: Encoding = "utf-8",
     image_column: ImageColumn = None,
@@ -49,7 +52,7 @@ def eval(
     overwrite: Overwrite = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a set.")] = False,
 ) -> None:
-    """Score word accuracy and 1-NED. Exits with 1 if a sample was unreadable or a set has no score."""
+    """Score a model on labelled sets. Exits with 1 if a sample was unreadable or a set has no score."""
     from .._plumbing.files import replacing
     from ..data.skipped import DAMAGED, Skipped, describe_skipped
     from ..evaluation import Outcome, Report, evaluate, sample_file
@@ -70,7 +73,16 @@ def eval(
         write_sample = stack.enter_context(sample_file(per_sample)) if per_sample else None
         page = stack.enter_context(replacing(report)) if report else None
         findings = Report(dataset)
-        recogniser = open_model(model, device)
+        reader = open_model(
+            model,
+            device,
+            decoder=decoder,
+            allowlist=allowlist,
+            pattern=pattern,
+            turn=turn,
+            second_look=second_look,
+            capture=capture,
+        )
         with progress_bar() as bar:
             task = bar.add_task("Scoring", total=len(dataset))
 
@@ -81,16 +93,7 @@ def eval(
                 if write_sample:
                     write_sample(sample)
 
-            evaluation = evaluate(
-                recogniser,
-                dataset,
-                protocol=protocol,
-                lexicon=lexicon,
-                on_sample=on_sample,
-                decoder=decoder,
-                allowlist=allowlist,
-                turn=turn,
-            )
+            evaluation = evaluate(reader, dataset, protocol=protocol, lexicon=lexicon, on_sample=on_sample)
         if page:
             about = f"Model: {Path(model or 'bundled').name}. Lexicon: {Path(lexicon or 'none').name}."
             page.write_text(findings.html(evaluation, about), encoding="utf-8")

@@ -12,7 +12,9 @@ from .console import remarks
 if TYPE_CHECKING:
     from ..data import WordDataset
 
-Sources = Annotated[list[Path], typer.Argument(help="LMDBs, label files, or folders or trees of them.")]
+Sources = Annotated[
+    list[Path], typer.Argument(help="LMDBs, label files, Parquet files, or folders or trees of them.")
+]
 Root = Annotated[Path | None, typer.Option(help="The folder that image paths start from.")]
 Encoding = Annotated[str, typer.Option(help="The encoding of the labels, such as cp1252 or utf-16.")]
 ImageColumn = Annotated[

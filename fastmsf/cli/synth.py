@@ -32,7 +32,7 @@ def synth(
         bool, typer.Option("--verbatim", help="Only the listed words: no numbers, codes or other cases.")
     ] = False,
     charset: Annotated[
-        str, typer.Option(help="What labels may hold: 36, 62, 94, a .txt file or symbols.")
+        str, typer.Option(help="What labels may hold: 36, 62, 94, latin, a .txt file or symbols.")
     ] = "94",
     max_length: Annotated[int, typer.Option(min=1, help="The longest label.")] = 25,
     image_size: Annotated[str, typer.Option(help="Height x width, in pixels.")] = "32x100",

@@ -1,4 +1,4 @@
-"""Word accuracy and 1-NED, under the protocols that the field reports."""
+"""Accuracy, the character error rate and 1-NED. Importing this does not import torch."""
 
 from .protocols import PROTOCOLS, Protocol
 from .report import Report

@@ -1,5 +1,6 @@
 """Running a model over labelled sets."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from .._plumbing.files import StrPath
 from ..data.dataset import WordDataset
 from ..data.skipped import SAMPLE_FAULTS, Skipped
 from ..images import open_image
+from ..reading import Reader, Reading
 from .lexicons import Lexicons, WordList
 from .protocols import Protocol, named_protocol
 from .scores import Evaluation, Outcome, SetScore
@@ -36,44 +38,45 @@ def evaluate(
     on_sample: Callable[[Outcome | Skipped], None] | None = None,
     **read_options: Any,
 ) -> Evaluation:
-    """Score `model`, or anything with its `charset` and `read`, on each set in `data`.
+    """Score `model` on each set in `data`.
 
-    `protocol` is a name in `PROTOCOLS`; the default counts every symbol that the model can write.
-    `lexicon` is "full", a list of words, or a
-    file of words or of a list for each image. `on_sample` is given every sample, scored or left out, in
-    order. `read_options` go to `model.read`.
+    Args:
+        model: a module, a `Reader`, or anything else with their `charset` and `read`; or what a `Reader`
+            opens, which is a name, a checkpoint or an ONNX file.
+        protocol: a name in `PROTOCOLS`. The default counts every symbol that the model can write.
+        lexicon: "full", a list of words, or a file of words or of a list for each image.
+        indices: the only samples to score.
+        on_sample: is given every sample, scored or left out, in order.
+        read_options: those of `Reader`, such as `pattern` and `second_look`.
     """
     dataset = data if isinstance(data, WordDataset) else WordDataset(data)
+    if isinstance(model, str | os.PathLike):
+        model, read_options = Reader(model, **read_options), {}
+    rules = named_protocol(protocol, model.charset)
     chosen = None if indices is None else [range(len(dataset))[index] for index in indices]
     lexicons = None if lexicon is None else Lexicons(lexicon, dataset)
     scores = []
     for part in dataset.sets:
-        score = SetScore(part.name, named_protocol(protocol, model.charset))
+        scores.append(score := SetScore(part.name, rules))
         wanted = part.indices if chosen is None else [index for index in chosen if index in part.indices]
-        words_for = lexicons.for_set(part, score.protocol, model.charset) if lexicons else None
-        for chunk in _chunks(dataset, wanted, score.protocol, words_for):
+        words_for = lexicons.for_set(part, rules, model.charset) if lexicons else None
+        for chunk in _chunks(dataset, wanted, rules, words_for):
             readings = _read(model, [crop for crop in chunk if isinstance(crop, _Crop)], read_options)
             for crop in chunk:
                 sample: Outcome | Skipped
                 if isinstance(crop, Skipped):
                     score.skipped.append(sample := crop)
                 else:
-                    reading = next(readings)
-                    read = (
-                        reading.text,
-                        reading.confidence,
-                        crop.truth,
-                        score.protocol.normalise(reading.text),
-                    )
-                    sample = Outcome(part.name, crop.sample, dataset.name(crop.sample), crop.label, *read)
-                    score.add(sample)
-                    score.outside_lexicon += (
-                        crop.lexicon is not None and crop.truth not in crop.lexicon.truths
-                    )
+                    score.add(sample := _outcome(score, dataset.name(crop.sample), crop, next(readings)))
+                    score.outside_lexicon += bool(crop.lexicon and crop.truth not in crop.lexicon.truths)
                 if on_sample:
                     on_sample(sample)
-        scores.append(score)
     return Evaluation(scores)
+
+
+def _outcome(score: SetScore, name: str, crop: _Crop, reading: Reading) -> Outcome:
+    compared = crop.truth, score.protocol.normalise(reading.text)
+    return Outcome(score.name, crop.sample, name, crop.label, reading.text, reading.confidence, *compared)
 
 
 def _chunks(

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from fastmsf.cli import app
+from fastmsf.cli import app, main
 from fastmsf.data import WordDataset
 from tests.data.samples import contents, grey_png, write_list
 
@@ -77,3 +77,14 @@ def test_convert_keeps_the_bytes_and_says_what_it_left_out(words, tmp_path):
         run("convert", words, out)
     run("convert", words, out, out, "--overwrite")
     assert len(WordDataset(out)) == 6
+
+
+def test_escape_codes_in_folder_names_never_reach_the_terminal(tmp_path, monkeypatch, capsys):
+    folder = write_list(tmp_path / "a\x1b[2J", ["a"])
+    (folder / "old.txt").write_text("a.png\tA")
+    for arguments in (["check", folder], ["convert", folder, folder / "out"], ["check", folder / "none"]):
+        monkeypatch.setattr(sys, "argv", ["fastmsf", "data", *map(str, arguments)])
+        with pytest.raises(SystemExit):
+            main()
+        shown = "".join(capsys.readouterr())
+        assert r"a\x1b[2J" in shown and "\x1b[2J" not in shown

@@ -15,7 +15,9 @@ from tests.evaluation.scripted import ScriptedModel
 @pytest.fixture
 def run(monkeypatch):
     def run(texts, *arguments):
-        monkeypatch.setattr(import_module("fastmsf.cli.eval"), "open_model", lambda *_: ScriptedModel(texts))
+        monkeypatch.setattr(
+            import_module("fastmsf.cli.eval"), "open_model", lambda *_, **__: ScriptedModel(texts)
+        )
         return CliRunner().invoke(
             app, ["eval", "--protocol", "36", *map(str, arguments)], catch_exceptions=False
         )

@@ -1,3 +1,6 @@
+import os
+import signal
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,7 +8,7 @@ from typer.testing import CliRunner
 
 from fastmsf.cli import app
 from fastmsf.data import WordDataset
-from fastmsf.data.synth import SyntheticWords
+from fastmsf.data.synth import SyntheticWords, saving
 from fastmsf.data.synth.saving import BATCH_SIZE, write_folder
 
 
@@ -59,6 +62,34 @@ def test_an_interrupted_run_changes_nothing(tmp_path):
             write_folder(tmp_path / name, interrupted(), overwrite=True)
     assert files(tmp_path) == before
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("name", ["words", "words.lmdb"])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_run_leaves_nothing_and_a_killed_one_nothing_hidden(tmp_path, monkeypatch, name, stop):
+    def stopped(*_):
+        yield b"image", "label"
+        assert not list(tmp_path.rglob(".*"))
+        assert callable(signal.getsignal(stop))
+        os.kill(os.getpid(), stop)
+        yield b"image", "label"
+
+    monkeypatch.setattr(saving, "encoded_samples", stopped)
+    before = signal.signal(stop, signal.SIG_DFL)
+    try:
+        assert run(tmp_path / name).exit_code == 128 + stop
+    finally:
+        signal.signal(stop, before)
+    assert not list(tmp_path.iterdir())
+
+
+def test_one_large_picture_is_drawn_alone():
+    class Source:
+        def batch(self, index, count, *shape):
+            raise LookupError(count)
+
+    with pytest.raises(LookupError, match=r"^1$"):
+        next(saving.encoded_samples(Source(), 1, (512, 8192), 3))
 
 
 def test_words_left_out_are_reported(tmp_path):

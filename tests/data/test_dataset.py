@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -71,3 +73,11 @@ def test_files_written_by_other_tools(real_data):
     assert {"Genaxis Theatre", '"SCAN"'} < set(WordDataset(formats / "icdar2015").labels())
     assert list(WordDataset(formats / "mjsynth").labels())[::3] == ["Paintbrushes", "A4E"]
     assert WordDataset(formats / "paddleocr/rec_gt_test.txt").label(2) == "154"
+
+
+def test_the_modules_that_need_torch_load_on_first_use():
+    names = (
+        "fastmsf.data.augment.augment, fastmsf.data.loading.batch_loader, fastmsf.data.synth.SyntheticWords"
+    )
+    script = f"import sys, fastmsf; fastmsf.data.WordDataset; assert 'torch' not in sys.modules; {names}"
+    subprocess.run([sys.executable, "-c", script], check=True)
