@@ -15,6 +15,7 @@ def small_model(architecture="msfarn", *args, **options):
     model = ARCHITECTURES[architecture](*args, **SMALL | options)
     if "rectifier" in model.parts():
         torch.nn.init.normal_(model.msfn.head.weight, std=0.3)
+        model.msfn.features[0].norm.num_batches_tracked += 1  # as if it had learnt that
     return model
 
 

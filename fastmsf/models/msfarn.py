@@ -1,6 +1,7 @@
 """The multi-scale feature fusion attention recognition network."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -26,6 +27,7 @@ class MSFARN(Recogniser):
         msfn, cbam: False leaves out the rectifier or the attention blocks.
         ctc_weight: the share of the auxiliary CTC loss; 0 leaves out its head.
         orientation: also learn which way is up, so that `Reader` can turn upside-down crops over.
+        backbone: a network to use in place of the ResNet: images to (batch, channels, rows, columns).
     """
 
     architecture = "msfarn"
@@ -44,16 +46,23 @@ class MSFARN(Recogniser):
         cbam: bool = True,
         ctc_weight: float = 1.0,
         orientation: bool = False,
+        backbone: nn.Module | None = None,
     ) -> None:
         preprocessing = Preprocessing(image_size, channels, any_width)  # type: ignore[arg-type]
         if max_length is None:
             max_length = 200 if any_width else 25
-        options = {"size": size, "bidirectional": bidirectional, "cbam": cbam, "ctc_weight": ctc_weight}
-        options |= {"any_width": any_width, "orientation": orientation}
+        options: dict[str, Any] = {
+            "size": size,
+            "bidirectional": bidirectional,
+            "cbam": cbam,
+            "ctc_weight": ctc_weight,
+        }
+        options |= {"any_width": any_width, "orientation": orientation, "backbone": backbone}
         super().__init__(charset, preprocessing, max_length, msfn=msfn, **options)
         self.msfn = MSFN(channels, size=size, any_width=any_width) if msfn else None
-        shared = {name: value for name, value in self.config.items() if name not in ("charset", "msfn")}
-        self.arn = ARN(list(self.charset), **shared)
+        self.arn = ARN(
+            list(self.charset), image_size=image_size, channels=channels, max_length=max_length, **options
+        )
 
     @property
     def head(self) -> TextHead:  # type: ignore[override]

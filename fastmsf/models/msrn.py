@@ -1,6 +1,6 @@
 """The multi-head self-relation network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..charset import ALPHANUMERIC
 from ..images import Preprocessing
 from ..nn import SelfRelation
+from ..nn.backbone import Backbone
 from ..nn.checks import preset
 from ..nn.conv_norm import ConvNorm, channels_last
 from ..nn.text_head import TextHead
@@ -76,6 +77,23 @@ class BasicBlock(nn.Module):
         return out
 
 
+def make_resnet(
+    plan: Plan, preprocessing: Preprocessing, heads: int, relations: Iterable[bool]
+) -> tuple[nn.Module, tuple[int, int, int]]:
+    """The stages, each with a self-relation layer if wanted, and the (channels, rows, columns) of the map."""
+    resnet = nn.Sequential(ConvNorm(preprocessing.channels, plan.stem, 3, stride=2))
+    width, (rows, columns) = plan.stem, (-(-side // 2) for side in preprocessing.image_size)
+    for stage, related in zip(plan.stages, relations, strict=True):
+        rows, columns = -(-rows // stage.stride[0]), -(-columns // stage.stride[1])
+        layers: list[nn.Module] = [BasicBlock(width, stage.channels, stage.stride, rows)]
+        width = stage.channels
+        layers += [BasicBlock(width, width, (1, 1), rows) for _ in range(stage.blocks - 1)]
+        if related:
+            layers.append(SelfRelation(width, heads, hidden=width // plan.reduction))
+        resnet.append(nn.Sequential(*layers))
+    return resnet, (width, rows, columns)
+
+
 class MSRN(Recogniser):
     """A ResNet with `SelfRelation` after each of its four stages, read by a transformer decoder.
 
@@ -91,6 +109,8 @@ class MSRN(Recogniser):
         mha1, mha2: False leaves out the attention among characters or among cells.
         ctc_weight: the share of the auxiliary CTC loss; 0 leaves out its head.
         orientation: also learn which way is up, so that `Reader` can turn upside-down crops over.
+        backbone: a network to use in place of the ResNet and its self-relation layers: images to
+            (batch, channels, rows, columns).
     """
 
     architecture = "msrn"
@@ -112,6 +132,7 @@ class MSRN(Recogniser):
         mha2: bool = True,
         ctc_weight: float = 1.0,
         orientation: bool = False,
+        backbone: nn.Module | None = None,
     ) -> None:
         plan = preset(PLANS, size)
         heads = plan.heads if heads is None else heads
@@ -130,17 +151,13 @@ class MSRN(Recogniser):
             mha2=mha2,
             ctc_weight=ctc_weight,
             orientation=orientation,
+            backbone=backbone,
         )
-        resnet = nn.Sequential(ConvNorm(self.channels, plan.stem, 3, stride=2))
-        width, (rows, columns) = plan.stem, (-(-side // 2) for side in self.image_size)
-        for stage, related in zip(plan.stages, relations.values(), strict=True):
-            rows, columns = -(-rows // stage.stride[0]), -(-columns // stage.stride[1])
-            layers: list[nn.Module] = [BasicBlock(width, stage.channels, stage.stride, rows)]
-            width = stage.channels
-            layers += [BasicBlock(width, width, (1, 1), rows) for _ in range(stage.blocks - 1)]
-            if related:
-                layers.append(SelfRelation(width, heads, hidden=width // plan.reduction))
-            resnet.append(nn.Sequential(*layers))
+        if backbone is None:
+            resnet, (width, rows, columns) = make_resnet(plan, self.preprocessing, heads, relations.values())
+        else:
+            resnet = Backbone(backbone, self.preprocessing)
+            width, rows, columns = resnet.shape
         self.encoder = nn.Sequential(resnet, CellContext(width, plan.decoder, rows, columns, mha2))
         classes = self.tokenizer.classes
         decoder = TransformerDecoder(classes, plan.decoder, plan.feed_forward, max_length + 1, mha1)

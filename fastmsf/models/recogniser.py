@@ -1,5 +1,6 @@
 """The interface that both models share."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -11,10 +12,12 @@ from torch import Tensor, nn
 from .._plumbing.files import StrPath
 from ..charset import END, Tokenizer
 from ..images import Picture, Preprocessing, each_picture, open_image, to_unit_range
-from ..images.preprocessing import PADDING
+from ..nn import MSFN
+from ..nn.backbone import Backbone
 from ..nn.checks import check_batch
+from ..nn.padding import crop_widths, standardise_within, turn_over
 from ..nn.text_head import Output, TextHead
-from ..ops.checks import accumulation_dtype
+from ..ops.dispatch import is_exporting
 from . import checkpoint
 
 if TYPE_CHECKING:
@@ -24,15 +27,15 @@ if TYPE_CHECKING:
 _VARIANCE_FLOOR = 1e-4
 # To learn which way is up, a training batch is joined by one in this many of its crops, turned over.
 _CROPS_PER_TURNED_CROP = 32
-_ORIENTATION_WEIGHT = 0.1
 
 
 class Recogniser(nn.Module):
-    """A module that reads word crops. Subclasses give `features`, `head` and `parts`."""
+    """A module that reads crops of text. Subclasses give `features`, `head` and `parts`."""
 
     architecture: ClassVar[str]
     head: TextHead
     widths: Tensor
+    _has_had_labels = False
 
     def __init__(
         self, charset: str | Sequence[str], preprocessing: Preprocessing, max_length: int, **options: Any
@@ -51,7 +54,9 @@ class Recogniser(nn.Module):
             "max_length": max_length,
             **options,
         }
-        """The constructor's arguments."""
+        """The constructor's arguments. A backbone of the user's stands here as the name of its class."""
+        if (backbone := self.config.pop("backbone", None)) is not None:
+            self.config["backbone"] = type(backbone).__name__
 
     def features(self, images: Tensor) -> Tensor:
         """The cells that the head reads: (batch, rows, columns, width)."""
@@ -60,6 +65,11 @@ class Recogniser(nn.Module):
     def parts(self) -> dict[str, nn.Module]:
         """The modules that can be frozen, by name."""
         raise NotImplementedError
+
+    def own_backbone(self) -> nn.Module | None:
+        """The network that was given as `backbone`, if any."""
+        backbone = self.parts()["backbone"]
+        return backbone.network if isinstance(backbone, Backbone) else None
 
     def offsets(self, images: Tensor) -> Tensor | None:
         """The warp that `ops.offset_sample` straightens `images` with, if the model has a rectifier."""
@@ -80,56 +90,62 @@ class Recogniser(nn.Module):
         Args:
             images: (batch, channels, height, width), floats in [-1, 1], as `preprocess` gives them.
             labels: strings, or the result of `encode`, which `torch.compile` and graph capture need.
-                An invalid id there gives a NaN loss.
+                An invalid id there gives a warning and a NaN loss.
         """
         name = type(self).__name__
         check_batch(name, images, self.head.decoder.symbol_table, self.preprocessing)
+        if labels is None and self._may_be_padded(images):
+            return self._decode_each_width(images)
         if labels is not None:
             if not isinstance(labels, Tensor):
                 labels = self.encode(labels, trim=True)
                 if len(labels) != len(images):
                     raise ValueError(f"{name}: got {len(images)} images but {len(labels)} labels")
             self.head.check_targets(name, labels, images)
-            if self.training and self.head.orientation is not None and len(images):
-                return self._forward_with_turned_crops(images, labels)
-        output: Output = self.head(self.features(images), labels)
+            if _may_read_values(labels):
+                self._warn_of_slips(labels)
+        output: Output
+        if labels is None or not self.training or self.head.orientation is None or not images.shape[0]:
+            output = self.head(self.features(images), labels)
+        else:
+            some = images[::_CROPS_PER_TURNED_CROP]
+            cells = self.features(torch.cat([images, turn_over(some, self.crop_widths(some))]))
+            output = self.head(cells[: images.shape[0]], labels, cells[images.shape[0] :])
         return output
 
-    def _forward_with_turned_crops(self, images: Tensor, labels: Tensor) -> Output:
-        count = images.shape[0]
-        turned = images[::_CROPS_PER_TURNED_CROP]
-        # Each is turned within its own width, so that padding stays on the right.
-        column, widths = (
-            torch.arange(images.shape[3], device=images.device),
-            self.crop_widths(turned)[:, None],
-        )
-        mirrored = torch.where(column < widths, widths - 1 - column, column)
-        turned = turned.flip(2).gather(3, mirrored[:, None, None].expand_as(turned))
-        cells = self.features(torch.cat([images, turned]))
-        output: Output = self.head(cells[:count], labels)
-        extra = _ORIENTATION_WEIGHT * self.head.orientation_loss(cells[:count], cells[count:])
-        return output._replace(loss=output.loss + extra)
+    def _may_be_padded(self, images: Tensor) -> bool:
+        is_wide = self.preprocessing.any_width and images.shape[3] > self.image_size[1]
+        return is_wide and not self.training and _may_read_values(images) and len(images) > 0
+
+    def _warn_of_slips(self, labels: Tensor) -> None:
+        """Name what would spoil training without a word. On a GPU that waits, so it is done once."""
+        first, self._has_had_labels = not self._has_had_labels, True
+        if (first or labels.is_cpu) and (fault := self.head.describe_fault(labels)):
+            warnings.warn(f"{type(self).__name__}: the labels' ids {fault}; see encode()", stacklevel=2)
+        rectifier = self.parts().get("rectifier") if first and self.training else None
+        if isinstance(rectifier, MSFN) and rectifier.lost_identity():
+            warnings.warn(
+                "the untrained rectifier no longer starts as the identity, so it will distort every crop; "
+                "call model.msfn.reset_to_identity() after your own initialisation",
+                stacklevel=2,
+            )
+
+    def _decode_each_width(self, images: Tensor) -> Output:
+        """Decode crops without their padding, so that none depends on the others in its batch."""
+        widths = self.crop_widths(images)
+        groups = [(width, (widths == width).nonzero()[:, 0]) for width in widths.unique().tolist()]
+        logits = [self.head(self.features(images[rows, :, :, :width])).logits for width, rows in groups]
+        return Output(torch.cat(logits)[torch.cat([rows for _, rows in groups]).argsort()])
 
     def crop_widths(self, images: Tensor) -> Tensor:
         """(batch,): each crop's width before `preprocess` padded it."""
-        column = torch.arange(1, images.shape[3] + 1, device=images.device)
-        shown = (images.float() - (PADDING / 127.5 - 1)).abs().amax((1, 2)) > 1e-3
-        last = (column * shown).amax(1, keepdim=True)
-        return (
-            torch.where(self.widths >= last, self.widths, images.shape[3]).amin(1).clamp(max=images.shape[3])
-        )
+        return crop_widths(images, self.widths)
 
     def standardise(self, images: Tensor) -> Tensor:
         """Each image with zero mean and unit variance, in the weights' dtype."""
-        if not self.preprocessing.any_width:
-            return F.layer_norm(images.to(self.dtype), images.shape[1:], eps=_VARIANCE_FLOOR)
-        # Padding is left out of the statistics, and becomes zero.
-        widths = self.crop_widths(images)[:, None, None, None]
-        inside = torch.arange(images.shape[3], device=images.device) < widths
-        wide, count = images.to(accumulation_dtype(images)), widths * (images.shape[1] * images.shape[2])
-        centred = (wide - (wide * inside).sum((1, 2, 3), keepdim=True) / count) * inside
-        variance = centred.square().sum((1, 2, 3), keepdim=True) / count
-        return (centred * (variance + _VARIANCE_FLOOR).rsqrt()).to(self.dtype)
+        if self.preprocessing.any_width:
+            return standardise_within(images, self.crop_widths(images), _VARIANCE_FLOOR).to(self.dtype)
+        return F.layer_norm(images.to(self.dtype), images.shape[1:], eps=_VARIANCE_FLOOR)
 
     def encode(self, labels: Iterable[str], trim: bool = False) -> Tensor:
         """Ids (batch, max_length + 1) on the model's device: symbols from 1, then zeros.
@@ -170,3 +186,10 @@ class Recogniser(nn.Module):
     def save(self, path: StrPath, *, half: bool = False) -> None:
         """Atomically write one safetensors file for `fastmsf.load`; `half` stores weights in fp16."""
         checkpoint.write(path, checkpoint.Checkpoint(self.architecture, self.config, self.state_dict()), half)
+
+
+def _may_read_values(tensor: Tensor) -> bool:
+    """Not while the call is being recorded, to be replayed on other values."""
+    if torch.compiler.is_compiling() or is_exporting() or tensor.is_meta:
+        return False
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

@@ -1,5 +1,6 @@
 """Carrying a trained model's weights over to a new charset or shape."""
 
+import copy
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -30,7 +31,8 @@ def transfer(source: Recogniser, **changes: Any) -> Transfer:
 
     Embedding and classifier rows carry over by symbol.
     """
-    model = type(source)(**source.config | {"charset": list(source.charset)} | changes).to(source.device)
+    same = source.config | {"charset": list(source.charset), "backbone": copy.deepcopy(source.own_backbone())}
+    model = type(source)(**same | changes).to(source.device)
     old_ids = source.tokenizer.ids
     kept = [symbol for symbol in model.charset if symbol in old_ids]
     old_rows = [END, *[old_ids[symbol] for symbol in kept]]

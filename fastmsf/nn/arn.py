@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..charset import ALPHANUMERIC, Tokenizer
 from ..images import Preprocessing
 from .attention_decoder import AttentionDecoder
+from .backbone import Backbone
 from .bilstm import BiLSTM
 from .cbam import CBAM
 from .checks import check_batch, preset
@@ -48,30 +49,41 @@ class ResidualBlock(nn.Module):
         return out
 
 
+def make_resnet(
+    plan: Plan, preprocessing: Preprocessing, cbam: bool
+) -> tuple[nn.Module, tuple[int, int, int]]:
+    """A ResNet with CBAM after each stage, and the (channels, rows, columns) of its map."""
+    layers: list[nn.Module] = [ConvNorm(preprocessing.channels, plan.stem, 3, plan.stem_stride)]
+    channels, height, shrunk = plan.stem, -(-preprocessing.height // plan.stem_stride), plan.stem_stride
+    for blocks, outputs in plan.stages:
+        stride = 2 if shrunk < PIXELS_A_COLUMN else 1
+        # Kernel rows that would only ever meet padding are left out.
+        stage: list[nn.Module] = [ConvNorm(channels, outputs, (min(height, 3), 3), (2, stride))]
+        channels, height, shrunk = outputs, -(-height // 2), shrunk * stride
+        stage += [ResidualBlock(channels, (3 if height > 1 else 1, 3)) for _ in range(blocks - 1)]
+        layers.append(nn.Sequential(*stage, *([CBAM(channels)] if cbam else [])))
+    return nn.Sequential(*layers), (channels, height, -(-preprocessing.image_size[1] // PIXELS_A_COLUMN))
+
+
 class ColumnEncoder(nn.Module):
-    """A ResNet with CBAM after each stage, then BiLSTMs: images to (batch, 1, columns, width)."""
+    """The ResNet or the user's `backbone`, then BiLSTMs: images to (batch, 1, columns, width)."""
 
     position: Tensor | None
 
-    def __init__(self, plan: Plan, preprocessing: Preprocessing, cbam: bool) -> None:
+    def __init__(
+        self, plan: Plan, preprocessing: Preprocessing, cbam: bool, backbone: nn.Module | None
+    ) -> None:
         super().__init__()
-        image_size, channels = preprocessing.image_size, preprocessing.channels
-        layers: list[nn.Module] = [ConvNorm(channels, plan.stem, 3, plan.stem_stride)]
-        channels, height, shrunk = plan.stem, -(-image_size[0] // plan.stem_stride), plan.stem_stride
-        for blocks, outputs in plan.stages:
-            stride = 2 if shrunk < PIXELS_A_COLUMN else 1
-            # Kernel rows that would only ever meet padding are left out.
-            stage: list[nn.Module] = [ConvNorm(channels, outputs, (min(height, 3), 3), (2, stride))]
-            channels, height, shrunk = outputs, -(-height // 2), shrunk * stride
-            stage += [ResidualBlock(channels, (3 if height > 1 else 1, 3)) for _ in range(blocks - 1)]
-            layers.append(nn.Sequential(*stage, *([CBAM(channels)] if cbam else [])))
-        self.resnet = nn.Sequential(*layers)
+        if backbone is None:
+            self.resnet, (channels, rows, columns) = make_resnet(plan, preprocessing, cbam)
+        else:
+            self.resnet = Backbone(backbone, preprocessing)
+            channels, rows, columns = self.resnet.shape
         self.to_columns = nn.Sequential(
-            nn.Linear(height * channels, 2 * plan.lstm), nn.LayerNorm(2 * plan.lstm)
+            nn.Linear(rows * channels, 2 * plan.lstm), nn.LayerNorm(2 * plan.lstm)
         )
         self.lstms = nn.ModuleList(BiLSTM(2 * plan.lstm, plan.lstm) for _ in range(plan.lstm_layers))
         self.to_cells = nn.Linear(2 * plan.lstm, plan.decoder)
-        columns = -(-image_size[1] // PIXELS_A_COLUMN)
         # An absolute position would tie the model to one width.
         position = None if preprocessing.any_width else position_code(columns, 2 * plan.lstm) / 2
         self.register_buffer("position", position, persistent=False)
@@ -106,12 +118,13 @@ class ARN(nn.Module):
         cbam: bool = True,
         ctc_weight: float = 1.0,
         orientation: bool = False,
+        backbone: nn.Module | None = None,
     ) -> None:
         super().__init__()
         plan, tokenizer = preset(PLANS, size), Tokenizer(charset, max_length)
         directions = 2 if (plan.bidirectional if bidirectional is None else bidirectional) else 1
         self.preprocessing = Preprocessing(image_size, channels, any_width)  # type: ignore[arg-type]
-        self.encoder = ColumnEncoder(plan, self.preprocessing, cbam)
+        self.encoder = ColumnEncoder(plan, self.preprocessing, cbam, backbone)
         decoder = AttentionDecoder(tokenizer.classes, plan.decoder, plan.attention, directions, any_width)
         self.head = TextHead(tokenizer, decoder, plan.decoder, ctc_weight, orientation)
 

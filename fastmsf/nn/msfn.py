@@ -37,7 +37,7 @@ class MultiScaleBlock(nn.Module):
 
 
 class MSFN(nn.Module):
-    """Predicts 3×11 offsets for an image of any size, and resamples the image along them.
+    """Predicts 3×11 offsets (more with `any_width`) for an image, and resamples the image along them.
 
     It starts as the identity, and learns from the loss of whatever reads its output.
 
@@ -66,8 +66,17 @@ class MSFN(nn.Module):
             MultiScaleBlock(first, second),
         )
         self.head = nn.Conv2d(second, 2, 3, padding=1)
+        self.reset_to_identity()
+
+    def reset_to_identity(self) -> None:
+        """Zero the last layer, as at the start. Call it after initialising weights in your own way."""
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
+
+    def lost_identity(self) -> bool:
+        """Whether it would move pixels although it has never trained. It waits for the device."""
+        batches = getattr(self.features[0].norm, "num_batches_tracked", None)
+        return batches is not None and bool((batches == 0) & self.head.weight.any())
 
     def offsets(self, images: Tensor) -> Tensor:
         """(batch, 2, 3, columns) in (-1, 1), as `ops.offset_sample` takes them."""

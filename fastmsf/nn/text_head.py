@@ -10,16 +10,20 @@ from .. import ops
 from ..charset import END, Tokenizer
 from ..ops.checks import accumulation_dtype, check_ids, check_shape
 from ..ops.greedy import Greedy
+from .other_heads import TrainOtherHeads
 from .word_order import mirrored_steps, visual_steps, word_lengths, writing_directions
 
 _IGNORED = -100
+_ORIENTATION_WEIGHT = 0.1
 
 
 class Output(NamedTuple):
     """What a model returns."""
 
     logits: Tensor  # (batch, steps, classes), in reading order; class 0 ends the word
-    loss: Tensor | None = None  # only when labels are given
+    loss: Tensor | None = None  # this and the rest only when labels are given
+    backward_logits: Tensor | None = None  # the second decoder's, also in reading order
+    ctc_logits: Tensor | None = None  # (batch, columns, classes); class 0 is the blank
 
 
 class Decoder(Protocol):
@@ -61,20 +65,33 @@ class TextHead(nn.Module):
         self.orientation = nn.Linear(width, 1) if orientation else None
         self.register_buffer("writing_directions", writing_directions(tokenizer.charset), persistent=False)
 
-    def forward(self, cells: Tensor, targets: Tensor | None = None) -> Output:
+    def forward(
+        self, cells: Tensor, targets: Tensor | None = None, turned_cells: Tensor | None = None
+    ) -> Output:
+        """`turned_cells` are those of some crops turned over, to learn which way is up."""
         if targets is None:
             return Output(self._greedy_logits(cells))
         ids = targets.long().clamp(0, self.classes - 1)
         lengths = word_lengths(ids)
         # Raising would need a host sync, so a bad id or a missing END shows as a NaN loss.
         invalid = (ids != targets).any() | (lengths == ids.shape[1]).any()
+        steps, directions = (lengths + 1).sum().clamp(min=1), self.decoder.directions
         logits, nll = self.teach(cells, ids, lengths)
-        loss = nll.sum() / self.decoder.directions
+        heads, losses = {"logits": logits[0]}, [nll.sum((1, 2)) / directions]
+        if directions == 2:
+            order = mirrored_steps(lengths, ids.shape[1])[..., None]
+            heads["backward_logits"] = logits[1].gather(1, order.expand_as(logits[1]))
         if self.ctc is not None:
-            ctc = ops.ctc_loss(self.ctc_logits(cells), self.to_visual_order(ids), lengths)
-            loss = loss + self.ctc_weight * ctc.sum()
-        symbols = (lengths + 1).sum().clamp(min=1)
-        return Output(logits[0], loss / symbols * torch.where(invalid, torch.nan, 1.0))
+            heads["ctc_logits"] = self.ctc_logits(cells)
+            ctc = ops.ctc_loss(heads["ctc_logits"], self.to_visual_order(ids), lengths)
+            losses.append(self.ctc_weight * ctc.sum(0, keepdim=True))
+        if turned_cells is not None:
+            losses.append(_ORIENTATION_WEIGHT * steps * self.orientation_loss(cells, turned_cells)[None])
+        terms, outputs = torch.cat(losses) / steps, list(heads.values())
+        if self.training and terms.requires_grad and terms.shape[0] > 1:
+            terms, *outputs = TrainOtherHeads.apply(terms, nll[0], steps * directions, steps, *outputs)
+        loss = terms.sum() * torch.where(invalid, torch.nan, 1.0)
+        return Output(loss=loss, **dict(zip(heads, outputs, strict=True)))
 
     def teach(self, cells: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """Every direction's logits under teacher forcing, and each step's negative log-likelihood."""
@@ -121,6 +138,20 @@ class TextHead(nn.Module):
             raise ValueError(
                 f"{owner}: labels are {targets.shape[1]} wide, but max_length + 1 is {self.steps}"
             )
+
+    def describe_fault(self, targets: Tensor) -> str | None:
+        """What is wrong with these ids, if anything. It waits for the device."""
+        ends = (targets == END).cumsum(1) > 0
+        if ((targets < 0) | (targets >= self.classes)).any():
+            low, high = targets.aminmax()
+            return (
+                f"run from {low} to {high}, but the classes are 0 to {self.classes - 1}, so the loss is NaN"
+            )
+        if not ends[:, -1].all():
+            return "have a row with no 0 to end it, so the loss is NaN"
+        if (ends & (targets != END)).any():
+            return "go on after a 0, which ends a label, so the rest is ignored; leave out any start token"
+        return None
 
     def _greedy_logits(self, cells: Tensor) -> Tensor:
         greedy = self.decoder.greedy(cells, self.steps, None, self.decoder.directions)

@@ -30,8 +30,16 @@ def onnx_path(name: StrPath) -> Path:
     return Path(__file__).with_name(f"{name}.onnx")
 
 
-def load(path: StrPath | None = None, device: "torch.device | str" = "cpu") -> "Recogniser":
-    """The model of this name, or the one that `save` wrote to this file: in float32 and eval mode."""
+def load(
+    path: StrPath | None = None,
+    device: "torch.device | str" = "cpu",
+    *,
+    backbone: "torch.nn.Module | None" = None,
+) -> "Recogniser":
+    """The model of this name, or the one that `save` wrote to this file: in float32 and eval mode.
+
+    A model that was built with a `backbone` needs a like one again, to load its weights into.
+    """
     from ..models import load_checkpoint
 
-    return load_checkpoint(checkpoint_path(path)).to(device).eval()
+    return load_checkpoint(checkpoint_path(path), backbone).to(device).eval()

@@ -44,7 +44,30 @@ def test_strings_and_ids_of_either_width_give_one_loss(model):
 
 @pytest.mark.parametrize("row", [[1, 37, 0], [1, -1, 0], [1, 0, 10**9], [1, 2, 3]])
 def test_an_invalid_id_or_a_missing_end_gives_a_nan_loss(model, row):
-    assert model(random_images(model, 1), torch.tensor([row])).loss.isnan()
+    with pytest.warns(UserWarning, match="the loss is NaN"):
+        assert model(random_images(model, 1), torch.tensor([row])).loss.isnan()
+
+
+def test_a_start_token_is_named(model):
+    with pytest.warns(UserWarning, match="start token"):
+        model(random_images(model, 1), torch.tensor([[0, 5, 6, 0]]))
+
+
+def test_a_spoilt_identity_start_is_named_and_can_be_restored(recwarn):
+    model = fastmsf.MSFARN(size="tiny")
+    torch.nn.init.kaiming_normal_(model.msfn.head.weight)
+    images, mended = random_images(model, 2), copy.deepcopy(model)
+    mended.msfn.reset_to_identity()
+    mended(images, ["a", "b"])
+    assert not mended.offsets(images).any() and not recwarn
+    with pytest.warns(UserWarning, match="reset_to_identity"):
+        model(images, ["a", "b"])
+
+
+def test_a_charset_can_be_named_and_a_list_is_never_a_name(architecture, tmp_path):
+    assert len(small_model(architecture, "94").charset) == 94
+    small_model(architecture, ["9", "4"]).save(tmp_path / "two.safetensors")
+    assert transfer(fastmsf.load(tmp_path / "two.safetensors")).model.charset == "94"
 
 
 def test_it_learns_a_batch_and_then_decodes_it(model):

@@ -105,7 +105,10 @@ class SyntheticWords:
         if size not in self.writers:
             typesetter = Typesetter(size, self.shaped, " " not in self.tokenizer.ids)
             self.writers[size] = Signwriter(self.texts, self.fonts, typesetter, self.shares)
-        writer, room = self.writers[size], Room(32 * width / height, any_width)
+        writer, room = (
+            self.writers[size],
+            Room(32 * width / (height if any_width else max(height, 32)), any_width),
+        )
         weights = writer.weights(room)
         random = Random(f"{self.seed} {index}")
         numbers = np.random.default_rng(random.getrandbits(128))

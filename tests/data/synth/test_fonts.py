@@ -25,14 +25,17 @@ def test_a_label_never_mixes_symbols_that_no_one_font_has(tmp_path):
     plain_font(tmp_path / "letters.ttf", "XYZ")
     (tmp_path / "deeper").mkdir()
     plain_font(tmp_path / "deeper/digits.TTF", "123")
-    kinds = {(label.isalpha(), label.isdigit()) for label in labels(SyntheticWords("XYZ123", fonts=tmp_path))}
+    kinds = {
+        (label.isalpha(), label.isdigit())
+        for label in labels(SyntheticWords("XYZ123", kinds={"dots": 0}, fonts=tmp_path))
+    }
     assert kinds == {(True, False), (False, True)}
 
 
 def test_a_missing_symbol_is_named_and_a_blank_one_is_not_drawn(tmp_path):
     font = write_font(tmp_path / "a.ttf", {"X": 700, "Y": 700, "Z": 0})
     with pytest.warns(UserWarning, match=r"'Q' \(U\+0051\)"):
-        source = SyntheticWords("XYZQ", fonts=font)
+        source = SyntheticWords("XYZQ", kinds={"dots": 0}, fonts=font)
     assert set("".join(labels(source))) == {"X", "Y"}
 
 
