@@ -9,64 +9,91 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from ..charset import NAMED
 from .console import progress_bar, remarks
 from .options import Device
-from .sources import Root
+from .sources import ImageColumn, LabelColumn, LabelPattern
 
-_DATA, _MODEL, _COURSE, _RUN = (
-    {"rich_help_panel": panel} for panel in ("Data", "Model", "Length and optimiser", "Run")
-)
+_DATA, _MODEL, _COURSE, _RUN = "Data", "Model", "Length and optimiser", "Run"
 _REMARK_EVERY = 0.05  # of the run, where no bar can be shown
+_SWITCHES = {"on": True, "yes": True, "off": False, "no": False}
 
 
-def _option(panel: dict[str, Any], text: str, *names: str) -> Any:
-    return Option(*names, help=text, **panel)
+def _option(panel: str, value: str | None, text: str, *names: str) -> Any:
+    """`value` is what the help calls the option's value."""
+    return Option(*names, metavar=value, help=text, rich_help_panel=panel, show_default=False)
 
 
 def train(
     context: typer.Context,
-    data: Annotated[list[str] | None, typer.Argument(help="Data sets, or the word 'synthetic'.")] = None,
-    recipe: Annotated[Path | None, Option(help="A TOML file of settings, which flags override.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Argument(metavar="DATA...", help="Data sets, or the word 'synthetic'.")
+    ] = None,
+    recipe: Annotated[
+        Path | None, Option(metavar="FILE", help="A TOML file of settings, which flags override.")
+    ] = None,
     weights: Annotated[
-        list[float] | None, _option(_DATA, "Each source's share, in order.", "--weight")
+        list[float] | None, _option(_DATA, "SHARE", "Each source's share, in order.", "--weight")
     ] = None,
-    validation: Annotated[list[str] | None, _option(_DATA, "Data sets that choose the best model.")] = None,
-    root: Root = None,
-    encoding: Annotated[str | None, _option(_DATA, "The encoding of the labels; UTF-8 by default.")] = None,
+    validation: Annotated[
+        list[str] | None, _option(_DATA, "DATA", "A data set that chooses the best model.")
+    ] = None,
+    protocol: Annotated[str | None, _option(_DATA, "NAME", "How validation is scored, as in eval.")] = None,
+    root: Annotated[str | None, _option(_DATA, "FOLDER", "Where the training images' paths start.")] = None,
+    validation_root: Annotated[
+        str | None, _option(_DATA, "FOLDER", "Where the validation images' paths start.")
+    ] = None,
+    encoding: Annotated[str | None, _option(_DATA, "NAME", "The labels' encoding; UTF-8 by default.")] = None,
+    image_column: ImageColumn = None,
+    label_column: LabelColumn = None,
+    label_pattern: LabelPattern = None,
     fonts: Annotated[
-        list[str] | None, _option(_DATA, "Fonts, or folders of them, for synthetic words.")
+        list[str] | None, _option(_DATA, "PATH", "A font, or a folder, for synthetic words.")
     ] = None,
-    words: Annotated[str | None, _option(_DATA, "A word list for synthetic words.")] = None,
-    augment: Annotated[bool | None, _option(_DATA, "Augment real crops; on by default.")] = None,
-    init: Annotated[str | None, _option(_MODEL, "A checkpoint to fine-tune, or 'bundled'.")] = None,
-    arch: Annotated[str | None, _option(_MODEL, "msfarn (the default) or msrn.")] = None,
-    size: Annotated[str | None, _option(_MODEL, "base (the default), small or tiny.")] = None,
-    charset: Annotated[str | None, _option(_MODEL, "auto, data, 36, 62, 94, a .txt file or symbols.")] = None,
+    words: Annotated[str | None, _option(_DATA, "FILE", "A word list for synthetic words.")] = None,
+    augment: Annotated[bool | None, _option(_DATA, None, "Augment real crops; on by default.")] = None,
+    init: Annotated[str | None, _option(_MODEL, "MODEL", "A checkpoint to fine-tune, or 'bundled'.")] = None,
+    arch: Annotated[str | None, _option(_MODEL, "NAME", "msfarn (the default) or msrn.")] = None,
+    size: Annotated[str | None, _option(_MODEL, "NAME", "base (the default), small, mini or tiny.")] = None,
+    charset: Annotated[
+        str | None,
+        _option(_MODEL, "SYMBOLS", f"auto, data, {', '.join(NAMED)}, a .txt file, or the symbols."),
+    ] = None,
     model: Annotated[
-        list[str] | None, _option(_MODEL, "A model argument, as in max_length=40.", "--set")
+        list[str] | None, _option(_MODEL, "NAME=VALUE", "A model option, as in max_length=40.", "--set")
     ] = None,
-    freeze: Annotated[list[str] | None, _option(_MODEL, "rectifier, backbone, encoder or head.")] = None,
-    steps: Annotated[int | None, _option(_COURSE, "Stop after this many steps.")] = None,
+    freeze: Annotated[
+        list[str] | None, _option(_MODEL, "PART", "rectifier, backbone, encoder or head.")
+    ] = None,
+    steps: Annotated[int | None, _option(_COURSE, "N", "Stop after this many steps.")] = None,
     epochs: Annotated[
-        float | None, _option(_COURSE, "Stop after this many passes over the real crops.")
+        float | None, _option(_COURSE, "N", "Stop after this many passes over the data.")
     ] = None,
-    minutes: Annotated[float | None, _option(_COURSE, "Stop after this much time.")] = None,
-    batch_size: Annotated[int | None, _option(_COURSE, "For each process: 256 on a GPU, else 32.")] = None,
+    minutes: Annotated[
+        float | None, _option(_COURSE, "N", "Stop after this many minutes of training.")
+    ] = None,
+    batch_size: Annotated[
+        int | None, _option(_COURSE, "N", "For each process: 256 on a GPU, else 32.")
+    ] = None,
     optimizer: Annotated[
-        str | None, _option(_COURSE, "adamw, or muon (the default for a new model on a CPU).")
+        str | None, _option(_COURSE, "NAME", "adamw, or muon (the default for a new model on a CPU).")
     ] = None,
-    learning_rate: Annotated[float | None, _option(_COURSE, "The peak rate.")] = None,
-    seed: Annotated[int | None, _option(_COURSE, "Sets the weights, data order and augmentation.")] = None,
-    out: Annotated[str | None, _option(_RUN, "The run's folder; runs/train by default.")] = None,
+    learning_rate: Annotated[float | None, _option(_COURSE, "RATE", "The peak learning rate.")] = None,
+    seed: Annotated[
+        int | None, _option(_COURSE, "N", "Sets the weights, data order and augmentation.")
+    ] = None,
+    out: Annotated[str | None, _option(_RUN, "FOLDER", "The run's folder; runs/train by default.")] = None,
     device: Device = None,
-    precision: Annotated[str | None, _option(_RUN, "auto (bf16 on a GPU), bf16 or fp32.")] = None,
-    workers: Annotated[int | None, _option(_RUN, "Processes that load data.")] = None,
-    validate_every: Annotated[int | None, _option(_RUN, "Steps between validations and saves.")] = None,
-    tensorboard: Annotated[bool | None, _option(_RUN, "Also log to TensorBoard.")] = None,
-    resume: Annotated[bool, _option(_RUN, "Go on with the run in --out.", "--resume")] = False,
-    overwrite: Annotated[bool, _option(_RUN, "Replace the run in --out.", "--overwrite")] = False,
+    precision: Annotated[str | None, _option(_RUN, "NAME", "auto (bf16 on a GPU), bf16 or fp32.")] = None,
+    capture: Annotated[bool | None, _option(_RUN, None, "Replay CUDA graphs; on by default.")] = None,
+    workers: Annotated[int | None, _option(_RUN, "N", "Processes that load data.")] = None,
+    validate_every: Annotated[int | None, _option(_RUN, "STEPS", "By default, five times a run.")] = None,
+    save_every_minutes: Annotated[float | None, _option(_RUN, "N", "2 by default.")] = None,
+    tensorboard: Annotated[bool | None, _option(_RUN, None, "Also log to TensorBoard.")] = None,
+    resume: Annotated[bool, _option(_RUN, None, "Go on with the run in --out.", "--resume")] = False,
+    overwrite: Annotated[bool, _option(_RUN, None, "Replace the run in --out.", "--overwrite")] = False,
     pause_after_minutes: Annotated[
-        float | None, _option(_RUN, "Save and stop early, to resume later.")
+        float | None, _option(_RUN, "N", "Save and stop early, to resume later.")
     ] = None,
 ) -> None:
     """Train a model, or fine-tune one with --init. Ctrl-C saves the run first."""
@@ -104,4 +131,4 @@ def _model_argument(text: str) -> tuple[str, Any]:
         raise ValueError(f"--set takes name=value, such as image_size=[64,256], but got {text!r}")
     with suppress(ValueError):
         return name, json.loads(value.lower())
-    return name, value
+    return name, _SWITCHES.get(value.lower(), value)

@@ -1,7 +1,7 @@
 """Training: one captured step for your own loop, or a whole run."""
 
 from .loop import TrainingStopped, train
-from .meter import Status
+from .progress import Status
 from .settings import Settings
 from .step import TrainStep
 

@@ -1,29 +1,33 @@
 """Training batches. Each depends only on the seed, the step and the rank, which makes resuming exact."""
 
-import signal
-from collections.abc import Generator, Sequence
+import math
+from collections import Counter
+from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader
+from torch import Tensor
 
 from ..data import WordDataset, describe_skipped
 from ..data.loading import Batch, load_batch
 from ..data.synth import SyntheticWords
 from ..images.preprocessing import PADDING
 from ..models import Recogniser
+from .widths import CropWidths, batch_widths, crops_a_batch, next_wider
 
-_ENDLESS = 2**62
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _CROPS_PER_PADDED_CROP = 16
 _DRAWS_BEFORE_GIVING_UP = 5_000
 
 
 class Batches:
-    """Mixes `sources` by `weights`. A batch is its `Batch` and how many leading rows are real crops."""
+    """Mixes `sources` by `weights`. A batch is its `Batch` and how many leading rows are real crops.
+
+    For a model of any width, all ranks' batches of one step have one width, and the pixels of `size` words.
+    """
 
     def __init__(
         self,
@@ -35,108 +39,140 @@ class Batches:
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
+        self.size, self.seed, self.rank, self.ranks = size, seed, rank, ranks
+        self.tokenizer, self.preprocessing = model.tokenizer, model.preprocessing
         real = [len(source) for source in sources if isinstance(source, WordDataset)]
-        self.real_samples = sum(real)
         if not weights:  # every real crop equally often, and synthetic words as often as all of them
-            weights = [len(s) if isinstance(s, WordDataset) else max(self.real_samples, 1) for s in sources]
+            weights = [len(s) if isinstance(s, WordDataset) else max(sum(real), 1) for s in sources]
         mixed = sorted(
             zip(sources, weights, strict=True), key=lambda pair: isinstance(pair[0], SyntheticWords)
         )
-        self.sources = [source for source, _ in mixed]
-        self.weights = [Fraction(weight) for _, weight in mixed]
-        self.real_share = float(sum(self.weights[: len(real)]) / sum(self.weights))
-        self.size, self.seed, self.rank, self.ranks = size, seed, rank, ranks
-        self.tokenizer, self.preprocessing = model.tokenizer, model.preprocessing
+        self.sources, weights = [source for source, _ in mixed], [weight for _, weight in mixed]
+        self.crop_widths = {
+            index: CropWidths(source, self.preprocessing, self.tokenizer)
+            for index, source in enumerate(self.sources)
+            if isinstance(source, WordDataset) and self.preprocessing.any_width
+        }
+        own_shares = list(map(self._width_shares, range(len(sources))))
+        crops_a_weight = Fraction(sum(real)) / sum(map(Fraction, weights[: len(real)] or [1]))
+        crops: dict[int, float] = Counter()
+        for weight, shares in zip(weights, own_shares, strict=True):
+            for width, share in shares.items():
+                crops[width] += float(crops_a_weight * weight * share)
+        self.widths = batch_widths(crops, size, self.preprocessing)
+        self.shares: list[dict[int, float]] = [Counter() for _ in sources]
+        """For each source, the share of its crops that goes to batches of each width."""
+        for gathered, shares in zip(self.shares, own_shares, strict=True):
+            for width, share in shares.items():
+                gathered[int(next_wider(self.widths, width))] += share
+        self.mixes = {
+            width: [
+                Fraction(weight * shares[width]) for weight, shares in zip(weights, self.shares, strict=True)
+            ]
+            for width in self.widths
+        }
+        self.frequencies = [sum(mix) / Fraction(self._count(width)) for width, mix in self.mixes.items()]
+        self.steps_an_epoch = float(crops_a_weight * sum(self.frequencies) / ranks)
 
     def __getitem__(self, step: int) -> tuple[Batch, int]:
-        number = step * self.ranks + self.rank
         if self.preprocessing.any_width and isinstance(self.sources[0], SyntheticWords):
-            return self._synthetic(self.sources[0], step, number), 0
-        starts, ends = self._drawn(number * self.size), self._drawn((number + 1) * self.size)
+            return self._synthetic(self.sources[0], step, step * self.ranks + self.rank), 0
+        turns = zip(
+            self.widths, _quotas(self.frequencies, step), _quotas(self.frequencies, step + 1), strict=True
+        )
+        width, turn = next((width, before) for width, before, after in turns if after > before)
+        number, count = turn * self.ranks + self.rank, self._count(width)
+        starts, ends = (_quotas(self.mixes[width], each * count) for each in (number, number + 1))
         parts, real = [], 0
         for index, (source, start, end) in enumerate(zip(self.sources, starts, ends, strict=True)):
             if start == end:
                 continue
             if isinstance(source, WordDataset):
-                parts += self._real(source, index, np.arange(start, end))
+                parts += self._real(source, index, width, start, end)
                 real += end - start
             else:
-                parts.append(
-                    Batch(
-                        *source.batch(
-                            number, end - start, self.preprocessing.image_size, self.preprocessing.channels
-                        ),
-                        [],
-                    )
-                )
-        pixels = torch.cat([part.pixels for part in parts])
+                parts.append(self._drawn(source, step * self.ranks + self.rank, end - start, width))
+        # A crop that the survey missed can be wider than any that it saw.
+        width = max(width, *[part.pixels.shape[3] for part in parts])
+        pixels = torch.cat([_padded(part.pixels, width) for part in parts])
         labels = [label for part in parts for label in part.labels]
         return Batch(pixels, labels, [sample for part in parts for sample in part.skipped]), real
+
+    def _count(self, width: int) -> int:
+        return crops_a_batch(self.size, self.preprocessing, width)
+
+    def _width_shares(self, index: int) -> dict[int, float]:
+        """The share of a source's crops that has each width."""
+        source = self.sources[index]
+        if not self.preprocessing.any_width:
+            return {self.preprocessing.widths[0]: 1}
+        if isinstance(source, WordDataset):
+            return self.crop_widths[index].shares
+        crops = {
+            width: share * self._count(width)
+            for width, share in source.width_shares(self.preprocessing).items()
+        }
+        return {width: count / sum(crops.values()) for width, count in crops.items()}
+
+    def _drawn(self, source: SyntheticWords, number: int, count: int, width: int) -> Batch:
+        any_width = self.preprocessing.any_width
+        if any_width:
+            width = min(width, max(source.width_shares(self.preprocessing)))
+        size = self.preprocessing.height, width
+        return Batch(*source.batch(number, count, size, self.preprocessing.channels, any_width=any_width), [])
 
     def _synthetic(self, source: SyntheticWords, step: int, number: int) -> Batch:
         """Crops of one width, which all ranks share, with about as many pixels as `size` words have."""
         shares = source.width_shares(self.preprocessing)
-        widths, (height, narrowest) = list(shares), self.preprocessing.image_size
+        widths, height = list(shares), self.preprocessing.height
         # Multiples of the golden ratio spread each width evenly over the steps.
         at = int(np.searchsorted(np.cumsum([*shares.values()])[:-1], step * _GOLDEN_RATIO % 1, side="right"))
         width, channels = widths[at], self.preprocessing.channels
-        count = max(self.size * narrowest // width, 1)
+        count = crops_a_batch(self.size, self.preprocessing, width)
         # A few narrower crops, padded as `preprocess` pads them, teach that padding holds no text.
         padded = min(count // _CROPS_PER_PADDED_CROP + 1, count - 1) if at and step % 2 else 0
         pixels, labels = source.batch(2 * number, count - padded, (height, width), channels, any_width=True)
         if padded:
             narrower = widths[step // 2 % at]
             extra, more = source.batch(2 * number + 1, padded, (height, narrower), channels, any_width=True)
-            extra = torch.nn.functional.pad(extra, (0, width - narrower), value=PADDING)
+            extra = _padded(extra, width)
             pixels, labels = torch.cat([pixels, extra]), labels + more
         return Batch(pixels, labels, [])
 
-    def _drawn(self, total: int) -> list[int]:
-        """How many of the run's first `total` samples each source gives."""
-        counts = []
-        for index, weight in enumerate(self.weights):
-            counts.append(int(total * weight / sum(self.weights[index:])))
-            total -= counts[-1]
-        return counts
-
-    def _real(self, dataset: WordDataset, source: int, positions: NDArray[Any]) -> list[Batch]:
-        """The samples at `positions` in the source's endless shuffle, with spares for the unusable."""
-        indices = shuffled(positions, len(dataset), (self.seed, source))
-        spares = np.random.default_rng((self.seed, source, int(positions[0])))
-        parts, missing, fruitless = [], len(positions), 0
+    def _real(self, dataset: WordDataset, source: int, width: int, start: int, end: int) -> list[Batch]:
+        """The samples of this width from `start` to `end` of the source's endless shuffle, and spares."""
+        share, missing = self.shares[source][width], end - start
+        if share < 1:  # the stretch of the shuffle that holds about that many
+            start, end = int(start / share), int(end / share)
+        indices = shuffled(np.arange(start, end), len(dataset), (self.seed, source))
+        spares = np.random.default_rng((self.seed, source, start))
+        parts, fruitless = [], 0
         while missing:
+            if source in self.crop_widths:
+                goes_to = next_wider(sorted(self.shares[source]), self.crop_widths[source].of(indices))
+                indices = indices[goes_to == width][:missing]
             parts.append(load_batch(dataset, indices.tolist(), self.preprocessing, self.tokenizer))
             fruitless = 0 if parts[-1].labels else fruitless + missing
             if fruitless > _DRAWS_BEFORE_GIVING_UP:
                 reasons = describe_skipped(sorted({sample for part in parts for sample in part.skipped}), 2)
                 raise ValueError("\n".join([f"found no usable sample in {dataset!r}", *reasons]))
             missing -= len(parts[-1].labels)
-            indices = spares.integers(len(dataset), size=missing)
+            indices = spares.integers(len(dataset), size=math.ceil(missing / min(share, 1)))
         return parts
 
-    def stream(self, start: int, workers: int, pin: bool) -> Generator[tuple[Batch, int], None, None]:
-        """The batches from step `start` on. Close it to stop the workers."""
-        loader: DataLoader[Any] = DataLoader(
-            range(start, _ENDLESS),  # type: ignore[arg-type]
-            batch_size=None,
-            collate_fn=self.__getitem__,  # type: ignore[arg-type]
-            num_workers=workers,
-            pin_memory=pin,
-            worker_init_fn=_leave_signals_to_the_parent,
-            generator=torch.Generator(),
-        )
-        batches = iter(loader)
-        try:
-            yield from batches
-        finally:
-            if workers:  # a traceback can keep the iterator alive, and these workers outlive SIGTERM
-                batches._shutdown_workers()  # type: ignore[attr-defined]
+
+def _quotas(weights: Sequence[Fraction], total: int) -> list[int]:
+    """How many of the first `total` turns each weight gets. One turn more adds one to one of them."""
+    counts = []
+    for index, weight in enumerate(weights):
+        counts.append(int(total * weight / sum(weights[index:])) if weight else 0)
+        total -= counts[-1]
+    return counts
 
 
-def _leave_signals_to_the_parent(_: int) -> None:
-    """Ctrl-C and schedulers signal every process, and the parent must finish its step to save."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def _padded(pixels: Tensor, width: int) -> Tensor:
+    missing = width - pixels.shape[3]
+    return torch.nn.functional.pad(pixels, (0, missing), value=PADDING) if missing else pixels
 
 
 def shuffled(positions: NDArray[Any], size: int, seed: tuple[int, ...]) -> NDArray[np.int64]:

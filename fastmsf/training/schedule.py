@@ -11,7 +11,6 @@ from .muon import MuonAdamW
 from .settings import Settings
 
 _WARM_UP = 0.03
-_DECAY = 0.8
 # Until the recogniser can read a little, its gradient would only mislead a new rectifier.
 _RECTIFIER_DELAY = 0.04
 _RECTIFIER_SHARE = 0.5
@@ -53,22 +52,22 @@ def peak_rate(model: Recogniser, settings: Settings, source: Recogniser | None) 
     rate = 2.5e-3 if model.config["size"] == "tiny" else 1e-3
     if source is None:
         return rate
-    shapes = [(each.image_size, each.channels) for each in (model, source)]
     new_symbols = len(set(model.charset) - set(source.charset))
-    has_much_to_learn = shapes[0] != shapes[1] or new_symbols > len(model.charset) / 10
+    has_much_to_learn = model.preprocessing != source.preprocessing or new_symbols > len(model.charset) / 10
     # At the higher rate, a model that already reads the script forgets more than a small set teaches it.
     return rate / (2.5 if has_much_to_learn else 25)
 
 
-def rate_share(progress: float, delay: float = 0.0) -> float:
-    """A linear warm-up after `delay`, a plateau, and a linear decay to zero at `progress` 1."""
-    return max(0.0, min((progress - delay) / _WARM_UP, 1.0, (1 - progress) / _DECAY))
+def rate_share(progress: float, decay: float, delay: float = 0.0) -> float:
+    """A linear warm-up after `delay`, a plateau, and a linear fall to zero over the last `decay`."""
+    return max(0.0, min((progress - delay) / _WARM_UP, 1.0, (1 - progress) / decay))
 
 
-def set_rates(optimizer: torch.optim.Optimizer, peak: float, progress: float, from_scratch: bool) -> float:
+def set_rates(optimizer: torch.optim.Optimizer, peak: float, progress: float, settings: Settings) -> float:
     """Set every group's rate, and return the main one."""
-    rate = peak * rate_share(progress)
-    rectifier_rate = peak * _RECTIFIER_SHARE * rate_share(progress, _RECTIFIER_DELAY * from_scratch)
+    rate = peak * rate_share(progress, settings.decay)
+    delay = _RECTIFIER_DELAY if settings.init is None else 0
+    rectifier_rate = peak * _RECTIFIER_SHARE * rate_share(progress, settings.decay, delay)
     for group in optimizer.param_groups:
         group["lr"] = rectifier_rate if group["rectifier"] else rate
     return rate

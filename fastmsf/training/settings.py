@@ -3,22 +3,30 @@
 import dataclasses
 import difflib
 import json
-import math
 import os
+import sys
 import tomllib
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from .._plumbing.files import StrPath
+import msgspec
+import tomli_w
+
+from .._plumbing.files import StrPath, read_utf8
+from ..evaluation.protocols import DEFAULT, named_protocol
 from ..pretrained import is_name
 
 SYNTHETIC = "synthetic"
 _BOUNDS = ("steps", "epochs", "minutes")
-_CHOICES = {"optimizer": ("auto", "adamw", "muon"), "precision": ("auto", "bf16", "fp32")}
-_MAY_BE_ZERO = ("seed", "workers", "weight_decay")
-_PATHS = ("out", "init", "root", "words", "data", "validation", "fonts")
+_PATHS = ("out", "init", "root", "validation_root", "words", "data", "validation", "fonts")
+_NAMED_BY_NUMBERS = ("charset", "protocol", "image_column", "label_column")
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+CountOrZero = Annotated[int, msgspec.Meta(ge=0)]
+Amount = Annotated[float, msgspec.Meta(gt=0, le=sys.float_info.max)]
+AmountOrZero = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
 
 @dataclass
@@ -26,12 +34,18 @@ class Settings:
     """A run's settings. docs/training.md describes each one."""
 
     data: list[str] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
+    weights: list[Amount] = field(default_factory=list)
     validation: list[str] = field(default_factory=list)
+    protocol: str = DEFAULT
     root: str | None = None
+    validation_root: str | None = None
     encoding: str = "utf-8"
+    image_column: str | None = None
+    label_column: str | None = None
+    label_pattern: str | None = None
     fonts: list[str] = field(default_factory=list)
     words: str | None = None
+    kinds: dict[str, AmountOrZero] = field(default_factory=dict)
     augment: bool = True
 
     init: str | None = None
@@ -40,70 +54,65 @@ class Settings:
     model: dict[str, Any] = field(default_factory=dict)
     freeze: list[str] = field(default_factory=list)
 
-    steps: int | None = None
-    epochs: float | None = None
-    minutes: float | None = None
-    batch_size: int | None = None
-    optimizer: str = "auto"
-    learning_rate: float | None = None
-    weight_decay: float = 0.05
-    clip: float = 2.0
-    seed: int = 0
+    steps: Count | None = None
+    epochs: Amount | None = None
+    minutes: Amount | None = None
+    batch_size: Count | None = None
+    optimizer: Literal["auto", "adamw", "muon"] = "auto"
+    learning_rate: Amount | None = None
+    decay: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.8
+    weight_decay: AmountOrZero = 0.05
+    clip: Amount = 2.0
+    seed: CountOrZero = 0
 
     out: str = "runs/train"
     device: str | None = None
-    precision: str = "auto"
-    workers: int | None = None
-    log_every: int = 20
-    validate_every: int = 1000
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    capture: bool = True
+    workers: CountOrZero | None = None
+    log_every: Count = 20
+    validate_every: Count | None = None
+    save_every_minutes: Amount = 2.0
     tensorboard: bool = False
 
     def __post_init__(self) -> None:
-        for name, kind in typing.get_type_hints(Settings).items():
-            setattr(self, name, _checked(name, getattr(self, name), kind))
-        self.model = json.loads(json.dumps(self.model))  # as a saved run will read it
+        for name, kind in typing.get_type_hints(Settings, include_extras=True).items():
+            value = getattr(self, name)
+            if typing.get_origin(kind) is list:
+                value = [
+                    _plain(name, item) for item in (value if isinstance(value, list | tuple) else [value])
+                ]
+            value = checked(f"the setting {name}", _plain(name, value), kind)
+            if name in _PATHS and value:  # absolute, so that a run resumes from any folder
+                value = list(map(_absolute, value)) if isinstance(value, list) else _absolute(value)
+            setattr(self, name, value)
+        # As a saved run will read it: TOML has neither tuples nor None.
+        self.model = {
+            name: value for name, value in json.loads(json.dumps(self.model)).items() if value is not None
+        }
+        named_protocol(self.protocol)
         if not self.data:
             raise ValueError(f'no training data: name a data set, or "{SYNTHETIC}"')
         if self.weights and len(self.weights) != len(self.data):
             raise ValueError(f"got {len(self.weights)} weights for {len(self.data)} sources of data")
-        # Absolute, so that a run resumes from any folder.
-        for name in _PATHS:
-            value = getattr(self, name)
-            setattr(
-                self,
-                name,
-                list(map(_absolute, value)) if isinstance(value, list) else value and _absolute(value),
-            )
 
     def to_toml(self) -> str:
-        def lines(values: dict[str, Any]) -> str:
-            # These JSON values are TOML too.
-            spelt = {
-                name: json.dumps(value, ensure_ascii=False)
-                for name, value in values.items()
-                if value is not None
-            }
-            return "".join(f"{name} = {value}\n" for name, value in spelt.items())
-
-        values = dataclasses.asdict(self)
-        model = values.pop("model")
-        return f"{lines(values)}\n[model]\n{lines(model)}"
+        return tomli_w.dumps({name: value for name, value in vars(self).items() if value is not None})
 
 
 def read_settings(recipe: StrPath | None, changes: dict[str, Any]) -> dict[str, Any]:
     """The values in a TOML `recipe`, if any, with `changes` on top."""
-    values: dict[str, Any] = {}
-    if recipe is not None:
-        try:
-            values = tomllib.loads(Path(recipe).read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise ValueError(f"{recipe} is not a UTF-8 TOML file: {error}") from None
+    try:
+        values = {} if recipe is None else tomllib.loads(read_utf8(recipe, "recipe"))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{recipe} is not a TOML file: {error}") from None
     if changes.keys() & _BOUNDS:
         values = {name: value for name, value in values.items() if name not in _BOUNDS}
     if "data" in changes:
         values.pop("weights", None)
     if "model" in changes:
-        changes = changes | {"model": {**values.get("model", {}), **changes["model"]}}
+        tables = [checked("the setting model", each.get("model", {}), dict) for each in (values, changes)]
+        changes = changes | {"model": tables[0] | tables[1]}
     values |= changes
     known = [entry.name for entry in dataclasses.fields(Settings)]
     for name in values.keys() - known:
@@ -113,23 +122,20 @@ def read_settings(recipe: StrPath | None, changes: dict[str, Any]) -> dict[str, 
     return values
 
 
+def checked(what: str, value: Any, kind: Any) -> Any:
+    """`value` as the type `kind`, or a ValueError about `what`."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        is_choice = typing.get_origin(kind) is Literal
+        reason = f"choose one of {', '.join(typing.get_args(kind))}" if is_choice else str(error)
+        raise ValueError(f"{what} cannot be {value!r}: {reason[0].lower()}{reason[1:]}") from None
+
+
+def _plain(name: str, value: Any) -> Any:
+    is_text = isinstance(value, os.PathLike) or (name in _NAMED_BY_NUMBERS and type(value) is int)
+    return str(value) if is_text else value
+
+
 def _absolute(path: str) -> str:
     return path if path == SYNTHETIC or is_name(path) else str(Path(path).expanduser().absolute())
-
-
-def _checked(name: str, value: Any, kind: Any) -> Any:
-    if typing.get_origin(kind) is list:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [_checked(name, item, typing.get_args(kind)[0]) for item in items]
-    if type(None) in typing.get_args(kind):
-        return None if value is None else _checked(name, value, typing.get_args(kind)[0])
-    kind = typing.get_origin(kind) or kind
-    if isinstance(value, os.PathLike) or (name == "charset" and type(value) is int):
-        value = str(value)
-    if type(value) is not kind and not (kind is float and type(value) is int):
-        raise TypeError(f"the setting {name} must be of type {kind.__name__}, but got {value!r}")
-    if kind in (int, float) and not (0 < value < math.inf or (value == 0 and name in _MAY_BE_ZERO)):
-        raise ValueError(f"the setting {name} must be positive, but got {value!r}")
-    if name in _CHOICES and value not in _CHOICES[name]:
-        raise ValueError(f"the setting {name} must be one of {', '.join(_CHOICES[name])}, but got {value!r}")
-    return value

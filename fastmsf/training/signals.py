@@ -1,10 +1,12 @@
-"""Holding back Ctrl-C and SIGTERM until a run has saved."""
+"""Holding back Ctrl-C, SIGTERM and SIGHUP until a run has saved."""
 
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+STOPPING = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -18,10 +20,10 @@ def deferred_signals() -> Iterator[list[int]]:
             raise KeyboardInterrupt
         received.append(number)
 
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {
-        number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread
-    }
+    numbers = STOPPING if threading.current_thread() is threading.main_thread() else []
+    # Under `nohup` the run is meant to outlive its terminal.
+    numbers = [each for each in numbers if each.name != "SIGHUP" or signal.getsignal(each) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, note) for number in numbers}
     try:
         yield received
     finally:

@@ -1,6 +1,6 @@
 import json
+import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,30 +11,11 @@ import torch
 import fastmsf
 from fastmsf.training import Settings, TrainingStopped
 from fastmsf.training.schedule import rate_share
-from fastmsf.training.settings import read_settings
-from fastmsf.training.state import RunFolder
+from fastmsf.training.state import read_state, write_state
+from fastmsf.training.workers import default_workers
 
 from ..samples import SMALL, WORDS, assert_same_weights, small_model, write_words
-
-
-@pytest.fixture
-def run(tmp_path):
-    """Settings for a short run on a CPU."""
-    data = write_words(tmp_path / "words")
-    return {
-        "data": data,
-        "model": SMALL,
-        "steps": 4,
-        "batch_size": 4,
-        "log_every": 1,
-        "device": "cpu",
-        "out": tmp_path / "run",
-    }
-
-
-def logged(run, key):
-    rows = map(json.loads, (run["out"] / "metrics.jsonl").read_text().splitlines())
-    return [(row["step"], row[key]) for row in rows if key in row]
+from .runs import logged
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "muon"])
@@ -47,7 +28,7 @@ def test_four_steps_equal_two_and_two(run, arch, optimizer):
     fastmsf.train(**run, overwrite=True, on_progress=lambda status: status.step == 2)
     assert logged(run, "loss") == losses[:2]
     with (run["out"] / "metrics.jsonl").open("a") as log:
-        log.write('{"step": 3, "loss": 1}\n{"step": 4, "lo')  # as a kill leaves it
+        log.write('\n{"step": 3, "loss": 1}\n{"step": 4, "lo')  # as a kill leaves it
     assert_same_weights(fastmsf.train(out=run["out"], resume=True, workers=1), whole)
     assert_same_weights(fastmsf.load(run["out"] / "last.safetensors"), whole)
     assert logged(run, "loss") == losses
@@ -60,61 +41,30 @@ def test_a_run_validates_and_logs(run):
     assert fastmsf.load(run["out"] / "best.safetensors").charset == "".join(sorted(set("".join(WORDS))))
     assert (run["out"] / "samples.png").exists()
     assert b"rectification" in next((run["out"] / "tensorboard").iterdir()).read_bytes()
-    assert any("Protocol 36" in line for line in lines)
+    assert any("Protocol model" in line for line in lines)
 
 
 def test_epochs_and_minutes_bound_a_run(run):
     fastmsf.train(**run | {"steps": None, "epochs": 1.5})
     assert len(logged(run, "loss")) == 3
     fastmsf.train(**run | {"steps": None, "minutes": 1e-9}, overwrite=True)
-    assert len(logged(run, "loss")) == 1
-    assert [rate_share(progress) for progress in (0, 0.1, 0.6, 1)] == [0, 1, 0.5, 0]
+    assert len(logged(run, "loss")) == 2  # the first step is off the clock
 
 
-def test_a_run_is_never_lost_by_accident(run):
-    model = fastmsf.train(**run)
-    before = {path: path.read_bytes() for path in run["out"].iterdir()}
-    with pytest.raises(FileExistsError, match="already holds a run"):
-        fastmsf.train(**run)
-    with pytest.raises(ValueError, match="has steps = 4, not 9"):
-        fastmsf.train(**run | {"steps": 9}, resume=True)
-    with pytest.raises(ValueError, match="no usable sample"):
-        fastmsf.train(**run, charset="#", overwrite=True)
-    assert {path: path.read_bytes() for path in run["out"].iterdir()} == before
-    assert_same_weights(fastmsf.train(**run, resume=True), model)
-
-
-def test_a_fault_in_validation_costs_no_training(run, monkeypatch):
-    def fail(*_, **__):
-        raise MemoryError
-
-    monkeypatch.setattr("fastmsf.training.loop.evaluate", fail)
-    with pytest.raises(MemoryError):
-        fastmsf.train(**run, validation=run["data"], validate_every=3)
-    assert RunFolder(run["out"]).read_state().position.step == 3
-
-
-def test_validation_data_without_an_image_is_refused_at_once(run, tmp_path):
-    (tmp_path / "gt.txt").write_text("absent.png\tword\n")
-    with pytest.raises(ValueError, match=r"(?s)no sample to validate.*absent\.png"):
-        fastmsf.train(**run, validation=tmp_path / "gt.txt")
+def test_the_rate_warms_up_holds_and_falls_over_the_decay(run):
+    assert [rate_share(progress, 0.8) for progress in (0, 0.1, 0.6, 1)] == [0, 1, 0.5, 0]
+    fastmsf.train(**run, learning_rate=0.5, decay=0.25)
+    assert logged(run, "learning_rate") == [(1, 0.5), (2, 0.5), (3, 0.5), (4, 0.25)]
 
 
 def test_a_resumed_run_keeps_the_batch_size_that_it_began_with(run):
     run |= {"batch_size": None, "steps": None, "epochs": 16}
     fastmsf.train(**run, on_progress=lambda status: True)
-    folder = RunFolder(run["out"])
-    model, _, position = folder.read_state()
+    model, _, position = read_state(state := run["out"] / "state.safetensors")
     position.images_a_step = 16  # as if another device had chosen it
-    folder.write_state(model, torch.optim.AdamW(model.parameters()), position)
+    write_state(state, model, torch.optim.AdamW(model.parameters()), position)
     fastmsf.train(**run, resume=True)
-    assert folder.read_state().position.step == 8
-
-
-def test_overwriting_keeps_the_checkpoint_that_the_new_run_starts_from(run):
-    fastmsf.train(**run)
-    with pytest.raises(ValueError, match="would delete"):
-        fastmsf.train(**run, init=run["out"] / "last.safetensors", overwrite=True)
+    assert read_state(state).position.step == 8
 
 
 def test_fine_tuning_grows_the_charset_and_freezes_parts(run, tmp_path):
@@ -123,7 +73,7 @@ def test_fine_tuning_grows_the_charset_and_freezes_parts(run, tmp_path):
     run |= {"data": write_words(tmp_path / "new", ["Bé", "cab"]), "init": tmp_path / "source.safetensors"}
     tuned = fastmsf.train(**run, freeze=["backbone"], say=lines.append)
     assert tuned.charset == "abcé"
-    assert "kept 3 of its 3 symbols" in lines[0]
+    assert "kept 3 of its 3 symbols" in lines[1]
     assert_same_weights(tuned.parts()["backbone"], source.parts()["backbone"])
     assert not torch.equal(tuned.msfn.head.weight, source.msfn.head.weight)
 
@@ -144,23 +94,6 @@ def test_repeated_bad_steps_stop_the_run_with_the_cause(run, tmp_path):
         fastmsf.train(**run | {"steps": 50}, init=tmp_path / "broken.safetensors")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_first_and_then_takes_effect(run, number):
-    def signal_at_two(status):
-        if status.step == 2:
-            os.kill(os.getpid(), number)
-
-    previous = signal.signal(number, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fastmsf.train(**run, on_progress=signal_at_two)
-    finally:
-        signal.signal(number, previous)
-    steps = []
-    fastmsf.train(**run, resume=True, on_progress=lambda status: steps.append(status.step))
-    assert steps == [4]
-
-
 def test_two_ranks_see_different_data_and_end_equal(run, tmp_path):
     (tmp_path / "run.toml").write_text(Settings(**run, validation=run["data"]).to_toml())
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--standalone"]
@@ -170,43 +103,7 @@ def test_two_ranks_see_different_data_and_end_equal(run, tmp_path):
     assert sorted(first[0] + second[0]) == sorted(WORDS)
     assert_same_weights(*(fastmsf.load(tmp_path / f"{rank}.safetensors") for rank in range(2)))
     assert logged(run, "skipped_steps") == [(1, 0), (2, 1), (3, 1), (4, 1)]
-    assert logged(run, "validation_samples") == [(4, 8)]
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"step": 3}, "did you mean steps"),
-        ({"steps": 0}, "steps must be positive"),
-        ({"steps": "3"}, "steps must be of type int"),
-        ({"weights": [1, 2]}, "2 weights for 1"),
-        ({"arch": "crnn"}, "crnn"),
-        ({"model": {"depth": 3}}, "no option 'depth'"),
-        ({"freeze": ["legs"]}, "legs"),
-        ({"device": "abacus"}, "abacus"),
-        ({"data": "synthetic", "epochs": 1}, "no epochs"),
-    ],
-)
-def test_bad_settings_are_named_before_anything_is_written(run, change, message):
-    with pytest.raises((ValueError, TypeError), match=message):
-        fastmsf.train(**run | change)
-    assert not run["out"].exists()
-
-
-@pytest.mark.parametrize("recipe", sorted(Path("recipes").glob("*.toml")), ids=str)
-def test_every_recipe_reaches_a_checkpoint_on_a_stand_in(run, recipe):
-    values = read_settings(recipe, {})
-    run |= {"data": [name if name == "synthetic" else run["data"] for name in values["data"]], "steps": 1}
-    run |= {
-        "validation": [],
-        "fonts": [],
-        "words": None,
-        "model": {"image_size": (16, 32)},
-        "precision": "fp32",
-    }
-    model = fastmsf.train(recipe, **run, optimizer="adamw")
-    assert fastmsf.load(run["out"] / "last.safetensors").config == model.config
-    assert model.config["size"] == values["model"]["size"]
+    assert logged(run, "validation_samples") == [(step, 8) for step in (1, 2, 3, 4)]
 
 
 def test_the_loss_falls_on_real_crops(real_data, run):
@@ -220,3 +117,74 @@ def test_the_loss_falls_on_real_crops(real_data, run):
     fastmsf.train(**run)
     losses = [loss for _, loss in logged(run, "loss")]
     assert losses[-1] < 0.8 * losses[0]
+
+
+def test_cudnn_is_tuned_for_the_step_alone(run, monkeypatch):
+    seen, step = [], fastmsf.TrainStep.__call__
+    monkeypatch.setattr(
+        fastmsf.TrainStep,
+        "__call__",
+        lambda *args: seen.append(torch.backends.cudnn.benchmark) or step(*args),
+    )
+    fastmsf.train(**run | {"steps": 1})
+    assert (seen, torch.backends.cudnn.benchmark) == ([True], False)
+
+
+@pytest.mark.parametrize("capture", [True, False])
+def test_capture_can_be_switched_off(run, replayed, capture):
+    fastmsf.train(**run | {"steps": 1}, capture=capture)
+    assert len(replayed) == capture
+
+
+@pytest.mark.parametrize(("allowed", "workers"), [(1, 0), (4, 3), (64, 15)])
+def test_workers_are_counted_from_the_cores_allowed(monkeypatch, allowed, workers):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(allowed)), raising=False)
+    assert default_workers(torch.device("cuda")) == workers
+
+
+@pytest.mark.parametrize("method", sorted(set(multiprocessing.get_all_start_methods()) - {"fork"}))
+def test_a_script_needs_no_main_guard(run, tmp_path, method):
+    (tmp_path / "run.toml").write_text(Settings(**run | {"steps": 1}, workers=1).to_toml())
+    (tmp_path / "script.py").write_text(
+        f"import multiprocessing, fastmsf; multiprocessing.set_start_method({method!r}, force=True)\n"
+        f"print('started'); fastmsf.train({str(tmp_path / 'run.toml')!r})"
+    )
+    environment = os.environ | {"PYTHONPATH": str(Path(fastmsf.__file__).parents[1])}
+    done = subprocess.run(
+        [sys.executable, tmp_path / "script.py"], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
+
+
+def test_each_set_is_printed_with_its_count_and_without_escape_codes(run, tmp_path):
+    tree, lines = tmp_path / "tree", []
+    write_words(tree / "red\x1b[31m", ["a", "b"])
+    write_words(tree / "plain", ["c"])
+    (tree / "other\x1b[2J").mkdir()
+    (tree / "other\x1b[2J/list.csv").write_text("1.png,d\n")
+    fastmsf.train(**run | {"data": tree, "steps": 1}, validation=run["data"], say=lines.append)
+    said = "\n".join(lines)
+    for part in (
+        "Training set plain: 1 ",
+        "set red\\x1b[31m: 2 ",
+        "Validation set words: 8 ",
+        "passed over",
+        "list.csv",
+    ):
+        assert part in said
+    assert "\x1b" not in said
+
+
+def test_symbols_that_spell_a_charsets_name_are_symbols(run, tmp_path):
+    assert (
+        fastmsf.train(**run | {"data": write_words(tmp_path / "digits", ["36", "63"]), "steps": 1}).charset
+        == "36"
+    )
+
+
+def test_synthetic_words_fine_tune_a_model_that_knows_more_symbols_than_the_font(run, tmp_path):
+    small_model("msfarn", "latin").save(tmp_path / "latin.safetensors")
+    lines = []
+    run |= {"data": "synthetic", "steps": 1, "init": tmp_path / "latin.safetensors"}
+    assert fastmsf.train(**run, say=lines.append).charset == fastmsf.charset.LATIN
+    assert any(line.startswith("The fonts draw") for line in lines)

@@ -1,28 +1,29 @@
-"""Putting a run together from its settings, new or resumed."""
+"""Putting a run together from its settings, new or resumed. Nothing here writes."""
 
 import math
-import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ..data import WordDataset, describe_skipped
+from ..data import WordDataset
 from ..data.synth import SyntheticWords
-from ..evaluation import evaluate
+from ..data.synth.fonts import load_fonts
 from ..models import Recogniser
 from .batches import Batches
-from .building import Say, build_model, freeze, load_source
+from .fingerprints import check_unchanged, fingerprints
+from .first_model import Say, build_model, freeze, load_source
 from .ranks import Ranks
 from .schedule import make_optimizer, peak_rate
 from .settings import SYNTHETIC, Settings
 from .state import Position, State
 from .step import TrainStep, has_fast_bfloat16
+from .validation import Validator
+from .workers import default_workers
 
 _DEFAULT_EPOCHS = 10
 _DEFAULT_STEPS = range(500, 100_001)
-_MOST_WORKERS = 15
 
 
 @dataclass
@@ -30,65 +31,89 @@ class Run:
     model: Recogniser
     step: TrainStep
     batches: Batches
-    validation: WordDataset | None
+    validator: Validator | None
     position: Position
     steps: int | None  # None when only minutes bound the run
     workers: int
 
 
-def set_up(settings: Settings, ranks: Ranks, state: State | None, say: Say) -> Run:
-    """Raises on bad settings or data before anything is written."""
+def prepare(settings: Settings, ranks: Ranks, state: State | None, say: Say) -> Run:
+    """Raises on bad settings or data."""
     if settings.tensorboard and find_spec("tensorboard") is None:
         raise ImportError('logging to TensorBoard needs its package: install the "tensorboard" extra')
-
-    def opened(source: str | list[str]) -> WordDataset:
-        dataset = WordDataset(source, root=settings.root, encoding=settings.encoding)
-        for note in dataset.notes:
-            say(note)
-        return dataset
-
-    datasets = {name: opened(name) for name in settings.data if name != SYNTHETIC}
-    validation = opened(settings.validation) if settings.validation else None
-    on_gpu = ranks.device.type == "cuda"
+    real = [name for name in settings.data if name != SYNTHETIC]
+    datasets = {name: _opened("Training", [name], settings.root, settings, say) for name in real}
+    held_out = None
+    if settings.validation:
+        held_out = _opened("Validation", settings.validation, settings.validation_root, settings, say)
     if state is None:
         source = load_source(settings)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             model = build_model(settings, source, datasets.values(), say)
-        images_a_step = (settings.batch_size or (256 if on_gpu else 32)) * ranks.count
+        images_a_step = (settings.batch_size or (256 if ranks.device.type == "cuda" else 32)) * ranks.count
         position = Position(images_a_step, peak_rate(model, settings, source))
     else:
         model, position = state.model, state.position
     model.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     freeze(model, settings.freeze)
 
-    if validation is not None:
-        _check_scorable(model, validation)
+    sources = [datasets.get(name) or _synthetic(settings, model, say) for name in settings.data]
+    now = fingerprints(settings, datasets, held_out)
+    if position.fingerprints is not None:
+        check_unchanged(position.fingerprints, now, settings.out)
+    elif state is not None:  # from version 0.1.0, which scored by another protocol
+        position.validation_due = held_out is not None and position.finished and position.best is None
+        position.best = None
+    position.fingerprints = now
+    validator = None if held_out is None else Validator(held_out, settings, ranks)
+    if validator:
+        validator.check_scorable(model)
 
-    sources = [datasets.get(name) or _synthetic(settings, model) for name in settings.data]
     batch_size, uneven = divmod(position.images_a_step, ranks.count)
     if uneven:
         raise ValueError(
             f"{ranks.count} processes cannot share this run's {position.images_a_step} images a step"
         )
     batches = Batches(sources, settings.weights, model, batch_size, settings.seed, ranks.rank, ranks.count)
+    batches[position.step]  # from a worker, an error would come wrapped in a traceback
     step = _make_step(settings, model, ranks, state)
-    cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    workers = min(max(cores - 1, 0), _MOST_WORKERS) * on_gpu if settings.workers is None else settings.workers
-    return Run(model, step, batches, validation, position, _total_steps(settings, batches), workers)
+    workers = default_workers(ranks.device) if settings.workers is None else settings.workers
+    return Run(model, step, batches, validator, position, _total_steps(settings, batches), workers)
 
 
-def _check_scorable(model: Recogniser, validation: WordDataset) -> None:
-    trial = evaluate(model, validation, indices=range(0, len(validation), max(len(validation) // 32, 1)))
-    if not trial.total.samples:
-        reasons = describe_skipped(trial.skipped, 2)
-        raise ValueError("\n".join([f"found no sample to validate on in {validation!r}", *reasons]))
+def _opened(role: str, sources: list[str], root: str | None, settings: Settings, say: Say) -> WordDataset:
+    dataset = WordDataset(
+        sources,
+        root=root,
+        encoding=settings.encoding,
+        image_column=settings.image_column,
+        label_column=settings.label_column,
+        label_pattern=settings.label_pattern,
+    )
+    for part in dataset.sets:
+        say(f"{role} set {part.name}: {len(part.indices):,} samples, from {part.path}")
+    for note in dataset.notes:
+        say(note)
+    return dataset
 
 
-def _synthetic(settings: Settings, model: Recogniser) -> SyntheticWords:
-    fonts = settings.fonts or None
+def _synthetic(settings: Settings, model: Recogniser, say: Say) -> SyntheticWords:
+    symbols = list(model.charset)
+    if settings.init and settings.charset == "auto":  # nobody asked for the symbols that the model came with
+        drawn = frozenset(" ").union(
+            *[font.symbols for font in load_fonts(settings.fonts or None, frozenset(symbols))]
+        )
+        if len(drawn) > 1 and not drawn.issuperset(symbols):
+            symbols = [symbol for symbol in symbols if symbol in drawn]
+            say(f"The fonts draw {len(symbols)} of the model's {len(model.charset)} symbols, and no others.")
     return SyntheticWords(
-        model.charset, fonts=fonts, words=settings.words, max_length=model.max_length, seed=settings.seed
+        symbols,
+        fonts=settings.fonts or None,
+        words=settings.words,
+        max_length=model.max_length,
+        seed=settings.seed,
+        kinds=settings.kinds,
     )
 
 
@@ -100,7 +125,8 @@ def _make_step(settings: Settings, model: Recogniser, ranks: Ranks, state: State
     if state is not None:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})
     shared = DistributedDataParallel(model) if ranks.count > 1 else model
-    return TrainStep(shared, optimizer, autocast=torch.bfloat16 if bfloat16 else None, clip=settings.clip)
+    autocast = torch.bfloat16 if bfloat16 else None
+    return TrainStep(shared, optimizer, autocast=autocast, clip=settings.clip, capture=settings.capture)
 
 
 def _uses_muon(settings: Settings, ranks: Ranks, state: State | None) -> bool:
@@ -113,7 +139,7 @@ def _uses_muon(settings: Settings, ranks: Ranks, state: State | None) -> bool:
 
 
 def _total_steps(settings: Settings, batches: Batches) -> int | None:
-    steps_an_epoch = batches.real_samples / (batches.size * batches.ranks * (batches.real_share or 1))
+    steps_an_epoch = batches.steps_an_epoch
     bounds = [settings.steps] if settings.steps else []
     if settings.epochs:
         if not steps_an_epoch:

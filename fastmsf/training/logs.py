@@ -14,24 +14,26 @@ from .. import ops
 from .._plumbing.files import replacing
 from ..data import Skipped
 from ..engines.inference import evaluating
+from ..evaluation import Evaluation
 from ..models import Recogniser
-from .state import RunFolder
+from .folder import RunFolder
 
 _SAMPLES_SHOWN = 16
+_ROW_START = b'{"step": '
 
 
-class Records:
+class Logs:
     """Appends to a run's logs. Whatever a killed run logged after `step` is dropped first."""
 
     def __init__(self, folder: RunFolder, step: int, tensorboard: bool) -> None:
         self.folder = folder
         _drop_after(folder.metrics, step)
-        self.named = {row["name"] for row in _drop_after(folder.left_out, step)}
+        self.named = {row.get("name") for row in _drop_after(folder.left_out, step)}
         self.board: Any = None
         if tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            self.board = SummaryWriter(str(folder.path / "tensorboard"), purge_step=step + 1)
+            self.board = SummaryWriter(str(folder.tensorboard), purge_step=step + 1)
 
     def metrics(self, step: int, **values: float) -> None:
         # JSON has no NaN.
@@ -40,6 +42,16 @@ class Records:
         if self.board is not None:
             for name, value in values.items():
                 self.board.add_scalar(name, value, step)
+
+    def validation(self, step: int, result: Evaluation) -> None:
+        self.metrics(
+            step,
+            validation_accuracy=result.total.accuracy,
+            validation_accuracy_36=result.total_36.accuracy,
+            validation_character_error_rate=result.total.character_error_rate,
+            validation_one_minus_ned=result.total.one_minus_ned,
+            validation_samples=result.total.samples,
+        )
 
     def left_out(self, step: int, skipped: Iterable[Skipped]) -> list[Skipped]:
         """Log the samples that the run has not met before, and return them."""
@@ -75,12 +87,21 @@ def _append(path: Path, rows: list[dict[str, Any]]) -> None:
 
 
 def _drop_after(path: Path, step: int) -> list[dict[str, Any]]:
+    """Returns the rows that stay. A line that is no row, such as a user's note, stays as it is."""
     if not path.exists():
         return []
-    # What follows the last newline is a line that a kill cut short, or nothing.
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1]
-    rows = [row for row in map(json.loads, lines) if row["step"] <= step]
+    *lines, tail = path.read_bytes().split(b"\n")
+    if tail and (_row(tail) or not _ROW_START.startswith(tail[: len(_ROW_START)])):  # not cut short by a kill
+        lines.append(tail)
+    kept = [(line, row) for line in lines if not (row := _row(line)) or row["step"] <= step]
     with replacing(path) as temporary:
-        temporary.touch()
-        _append(temporary, rows)
-    return rows
+        temporary.write_bytes(b"".join(line + b"\n" for line, _ in kept if line.strip()))
+    return [row for _, row in kept if row]
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    try:
+        row = json.loads(line)
+    except ValueError:
+        return None
+    return row if isinstance(row, dict) and isinstance(row.get("step"), int) else None
