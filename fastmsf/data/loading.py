@@ -13,7 +13,7 @@ from ..charset import Tokenizer
 from ..images import Preprocessing, open_image, to_unit_range
 from .augment import augment as augment_images
 from .dataset import WordDataset
-from .skipped import SAMPLE_FAULTS, Skipped, check_label
+from .skipped import SAMPLE_FAULTS, Skipped, UnusableSample, check_label
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -34,18 +34,21 @@ def load_batch(
 ) -> Batch:
     """Decode and resize these samples. Crops of several widths are padded to the widest.
 
-    Unreadable samples, empty labels and labels that `tokenizer` cannot spell are returned in `skipped`.
+    Unreadable samples, empty labels, labels that `tokenizer` cannot spell and lines that the greatest of
+    several widths cannot hold are returned in `skipped`.
     """
     crops, labels, skipped = [], [], []
     for index in indices:
         try:
             label = dataset.label(index)
             check_label(label, tokenizer)
-            image = dataset.image(index)
+            image = open_image(dataset.image(index)) if dataset.transform else dataset.image(index)
+            if preprocessing.overflows(image.size):
+                raise UnusableSample("line too long", f"{image.width}×{image.height} would be squeezed")
         except SAMPLE_FAULTS as fault:
             skipped.append(Skipped.because(fault, int(index), dataset.name(index)))
             continue
-        crops.append(preprocessing.resize(open_image(image) if dataset.transform else image))
+        crops.append(preprocessing.resize(image))
         labels.append(label)
     return Batch(torch.from_numpy(preprocessing.stack(crops)), labels, skipped)
 

@@ -44,6 +44,28 @@ def test_warping_keeps_the_first_and_last_symbols_in_view():
     assert warped[:, :, [0, -1]].sum((2, 3)).gt(3).float().mean() < 0.05
 
 
+def test_a_line_is_slanted_and_shifted_no_more_than_a_word():
+    def moves(width):
+        """How far the top and the bottom of the line's last stroke go, in pixels."""
+        images = torch.zeros(100, 2, 32, width)
+        images[:, 0, 8:12, -20:-16] = images[:, 1, 20:24, -20:-16] = 1
+        ink = warp(images, Dice(np.random.default_rng(0), 100)).sum(2)
+        return (ink * torch.arange(width)).sum(2) / ink.sum(2) - (width - 18.5)
+
+    assert moves(1600).abs().max() < 1.5 * moves(128).abs().max()
+
+
+def test_padding_stays_and_a_padded_crop_is_warped_as_it_would_be_alone():
+    crops = torch.rand(64, 1, 32, 100) * 2 - 1
+    padded = torch.nn.functional.pad(crops, (0, 300), value=128 / 127.5 - 1)
+    result = augment(padded, seeded(0))
+    assert torch.equal(result[..., 100:], padded[..., 100:])
+    assert (result != padded).flatten(1).any(1).sum() > 48
+    alone = warp(crops, Dice(np.random.default_rng(0), 64))
+    within = warp(padded, Dice(np.random.default_rng(0), 64), torch.full((64, 1, 1, 1), 100))
+    torch.testing.assert_close(within[..., :100], alone, rtol=0, atol=1e-3)
+
+
 def test_bad_batches_are_refused():
     with pytest.raises(TypeError, match="uint8"):
         augment(torch.zeros(1, 1, 8, 8, dtype=torch.uint8), seeded(0))

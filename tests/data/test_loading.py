@@ -67,3 +67,11 @@ def test_augmentation_is_seeded_and_differs_between_batches(tmp_path):
     augmented = batches(True)
     assert augmented.dtype == torch.uint8 and torch.equal(augmented, batches(True))
     assert batches(False).unique().tolist() == [99] and not torch.equal(*augmented)
+
+
+def test_a_line_that_no_width_holds_is_left_out_and_not_squeezed(tmp_path):
+    for name, width in ("fits", 1000), ("long", 4000):
+        Image.new("L", (width, 8)).save(tmp_path / f"{name}.png")
+    (tmp_path / "gt.txt").write_text("fits.png\ta\nlong.png\tb\n")
+    batch = load_batch(WordDataset(tmp_path), [0, 1], Preprocessing((32, 100), 1, any_width=True))
+    assert (batch.labels, [sample.reason for sample in batch.skipped]) == (["a"], ["line too long"])
