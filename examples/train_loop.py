@@ -16,7 +16,7 @@ def main(source: str, steps: int = 200) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 
     for step, samples in enumerate(islice(chain.from_iterable(repeat(loader)), steps)):
-        # A symbol outside the charset is an error, and the bundled model has no space.
+        # A symbol outside the charset is an error, and so is a label past max_length.
         labels = [
             "".join(filter(model.charset.__contains__, label))[: model.max_length] for _, label in samples
         ]

@@ -27,7 +27,7 @@ def _option(panel: str, value: str | None, text: str, *names: str) -> Any:
 def train(
     context: typer.Context,
     data: Annotated[
-        list[str] | None, typer.Argument(metavar="DATA...", help="Data sets, or the word 'synthetic'.")
+        list[str] | None, typer.Argument(metavar="DATA", help="Data sets, or the word 'synthetic'.")
     ] = None,
     recipe: Annotated[
         Path | None, Option(metavar="FILE", help="A TOML file of settings, which flags override.")

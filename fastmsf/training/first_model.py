@@ -14,6 +14,7 @@ from .settings import SYNTHETIC, Settings, checked
 
 Say = Callable[[str], None]
 
+_NO_OPTIONS = ("charset", "backbone", "return")  # a setting of its own, a module, and no argument
 _LABELS_SURVEYED = 20_000
 _WORD_LENGTH, _LINE_LENGTH = 25, 200  # the models' own defaults of `max_length`
 # Data holds lines if this share of its labels is longer than this. 100 pixels leave 17 symbols 6 each.
@@ -32,11 +33,7 @@ def build_model(
     if arch not in ARCHITECTURES:
         raise ValueError(f"arch must be one of {', '.join(ARCHITECTURES)}, but got {arch!r}")
     kind = ARCHITECTURES[arch]
-    types = {
-        name: hint
-        for name, hint in get_type_hints(kind.__init__).items()
-        if name not in ("charset", "return")
-    }
+    types = {name: hint for name, hint in get_type_hints(kind.__init__).items() if name not in _NO_OPTIONS}
     for name, value in settings.model.items():
         if name not in types:
             raise ValueError(f"{kind.__name__} has no option {name!r}; it has {', '.join(types)}")

@@ -1,6 +1,7 @@
 """Scoring a run's model on held-out data, and saying how the scores compare."""
 
 import operator
+from collections.abc import Sequence
 from functools import reduce
 
 from ..data import WordDataset, describe_skipped
@@ -24,8 +25,7 @@ class Validator:
         self.dataset, self.settings, self.ranks = dataset, settings, ranks
 
     def check_scorable(self, model: Recogniser) -> None:
-        indices = spread(len(self.dataset), _SAMPLES_TRIED)
-        trial = evaluate(model, self.dataset, protocol=self.settings.protocol, indices=indices)
+        trial = self._evaluate(model, spread(len(self.dataset), _SAMPLES_TRIED))
         if not trial.total.samples:
             lines = [
                 f"found no sample to validate on in {self.dataset!r}",
@@ -36,9 +36,12 @@ class Validator:
             raise ValueError("\n".join(lines))
 
     def score(self, model: Recogniser) -> Evaluation:
-        indices = range(self.ranks.rank, len(self.dataset), self.ranks.count)
-        share = evaluate(model, self.dataset, protocol=self.settings.protocol, indices=indices)
+        share = self._evaluate(model, range(self.ranks.rank, len(self.dataset), self.ranks.count))
         return reduce(operator.add, self.ranks.gather(share))
+
+    def _evaluate(self, model: Recogniser, indices: Sequence[int]) -> Evaluation:
+        protocol, capture = self.settings.protocol, self.settings.capture
+        return evaluate(model, self.dataset, protocol=protocol, indices=indices, capture=capture)
 
 
 def is_due(settings: Settings, step: int, progress_before: float, progress: float) -> bool:
