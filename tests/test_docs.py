@@ -54,6 +54,12 @@ def test_benchmark_tables_match_the_saved_results():
         assert text == page.read_text(encoding="utf-8"), "run python -m bench.report"
 
 
+def test_a_script_with_its_own_converter_loss_and_initialisation(workshop, capsys, recwarn):
+    runpy.run_path(str(ROOT / "examples/own_script.py"))["main"]("words", 100)
+    assert "8 of 8 words read rightly" in capsys.readouterr().out
+    assert not [warning for warning in recwarn if "fastmsf" in warning.filename]
+
+
 def test_the_example_loop(workshop, capsys):
     runpy.run_path(str(ROOT / "examples/train_loop.py"))["main"]("words", 2)
     assert "'HOTEL' reads as" in capsys.readouterr().out

@@ -45,6 +45,16 @@ PLANS = {
         decoder=512,
         feed_forward=2048,
     ),
+    "mini": Plan(
+        image_size=(32, 100),
+        channels=1,
+        stem=32,
+        stages=(Stage(1, 48, (2, 2)), Stage(1, 96, (2, 1)), Stage(1, 128, (2, 1)), Stage(2, 160, (1, 1))),
+        heads=4,
+        reduction=2,
+        decoder=160,
+        feed_forward=384,
+    ),
     "tiny": Plan(
         image_size=(32, 100),
         channels=1,
@@ -100,11 +110,11 @@ class MSRN(Recogniser):
     Args:
         charset: the symbols it can read, or "36", "62", "94" or "latin".
             Without capitals, labels are folded to lower case.
-        size: "base" (the paper's scale) or "tiny" (trains on a laptop).
-        image_size: (height, width) that crops are stretched to: 48×160 in "base" and 32×100 in "tiny".
-        channels: 1 for grey, as in "tiny", or 3 for RGB, as in "base".
+        size: "base" (the paper's scale), "mini" or "tiny" (trains on a laptop).
+        image_size: (height, width) that crops are stretched to: 48×160 in "base", else 32×100.
+        channels: 3 for RGB, as in "base", or 1 for grey, as in the others.
         max_length: the longest label, in symbols.
-        heads: of each self-relation layer: 8 in "base" and 4 in "tiny".
+        heads: of each self-relation layer: 8 in "base", else 4.
         msr2, msr3, msr4, msr5: False leaves out the self-relation layer after the first to fourth stage.
         mha1, mha2: False leaves out the attention among characters or among cells.
         ctc_weight: the share of the auxiliary CTC loss; 0 leaves out its head.

@@ -101,8 +101,10 @@ def test_foreign_metadata_is_named(saved, change, message):
     [
         ("msfarn", "base", 1679049662),
         ("msfarn", "small", 2076741706),
+        ("msfarn", "mini", 3959287720),
         ("msfarn", "tiny", 1770605253),
         ("msrn", "base", 1871916259),
+        ("msrn", "mini", 3455594695),
         ("msrn", "tiny", 2808588870),
     ],
 )
