@@ -152,6 +152,12 @@ def map_strides(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]
 
 
 @triton.jit
+def aligned(value: Scalar, ALIGN: tl.constexpr) -> Scalar:
+    """The same value, seen to be a multiple of `ALIGN`. Triton notices only multiples of 16 itself."""
+    return value // ALIGN * ALIGN
+
+
+@triton.jit
 def pixel_offsets(strides: Ints, pixel: Tile, width: Scalar) -> Tile:
     """Where pixels, numbered in reading order, lie within a map that has these `map_strides`."""
     if len(strides) == 3:

@@ -6,7 +6,7 @@
 Forward: a program owns a tile of one sample's output pixels. The image is read and the output
 written once; the upsampled offsets and the grid never reach memory.
 
-Backward: a program owns up to `CELLS` offsets of one row of one sample, and sums over the pixels
+Backward: a program owns a few offsets of one row of one sample, and sums over the pixels
 that they move, so there are no atomics. The image and the incoming gradient are read twice.
 The image's gradient, which no model needs, is a second launch that scatters with atomics.
 """
@@ -22,7 +22,8 @@ from torch import Tensor
 from .common import Ints, Pointer, Scalar, Tile, accumulator, cdiv, launch, power_of_two
 
 _PIXELS_A_TILE = 512
-_CELLS_A_PROGRAM = 16
+# The models' offsets are 8 or 9 pixels apart, so this many move no more columns than a tile has.
+_CELLS_A_PROGRAM = tl.constexpr(13)
 
 
 @triton.jit
@@ -152,17 +153,17 @@ def _share(cell: Tile, pixel: Tile, cells: Scalar, pixels: Scalar, ACC: tl.const
 def offset_sample_backward(
     image: Pointer, image_strides: Ints, grad: Pointer, grad_strides: Ints, grad_offsets: Pointer,
     offsets: Pointer, offset_strides: Ints, channels: Scalar, cells: Ints, size: Ints, out_size: Ints,
-    BORDER: tl.constexpr, ACC: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CELLS: tl.constexpr,
+    BORDER: tl.constexpr, ACC: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    spans = tl.cdiv(cells[1], CELLS)
-    first_cell = tl.program_id(0) % spans * CELLS
+    spans = tl.cdiv(cells[1], _CELLS_A_PROGRAM)
+    first_cell = tl.program_id(0) % spans * _CELLS_A_PROGRAM
     cell_row = tl.program_id(0) // spans % cells[0]
     sample = (tl.program_id(0) // spans // cells[0]).to(tl.int64)
-    owned = first_cell + tl.arange(0, CELLS)
+    owned, end_cell = first_cell + tl.arange(0, 16), tl.minimum(first_cell + _CELLS_A_PROGRAM, cells[1])
     first_row, end_row = _reach(cell_row, cell_row, cells[0], out_size[0])
-    first_column, end_column = _reach(first_cell, first_cell + CELLS - 1, cells[1], out_size[1])
+    first_column, end_column = _reach(first_cell, end_cell - 1, cells[1], out_size[1])
 
-    total_x, total_y = tl.zeros((CELLS,), ACC), tl.zeros((CELLS,), ACC)
+    total_x, total_y = tl.zeros(owned.shape, ACC), tl.zeros(owned.shape, ACC)
     for column in range(first_column, end_column, COLUMNS):
         columns = column + tl.arange(0, COLUMNS)[None, :]
         sum_x, sum_y = tl.zeros((ROWS, COLUMNS), ACC), tl.zeros((ROWS, COLUMNS), ACC)
@@ -187,8 +188,8 @@ def offset_sample_backward(
         total_y += tl.sum(column_share * tl.sum(sum_y, 0)[None, :], 1)
 
     target = grad_offsets + (sample * 2 * cells[0] + cell_row) * cells[1] + owned
-    tl.store(target, total_x, owned < cells[1])
-    tl.store(target + cells[0] * cells[1], total_y, owned < cells[1])
+    tl.store(target, total_x, owned < end_cell)
+    tl.store(target + cells[0] * cells[1], total_y, owned < end_cell)
 
 
 @triton.jit
@@ -265,9 +266,8 @@ def backward(
         grad_offsets = offsets.new_empty(offsets.shape)
         batch, _, cell_rows, cell_columns = offsets.shape
         launch(
-            offset_sample_backward, batch * cell_rows * cdiv(cell_columns, _CELLS_A_PROGRAM),
-            image, image.stride(), grad, grad.stride(), grad_offsets, *shared,
-            **constants, CELLS=_CELLS_A_PROGRAM,
+            offset_sample_backward, batch * cell_rows * cdiv(cell_columns, _CELLS_A_PROGRAM.value),
+            image, image.stride(), grad, grad.stride(), grad_offsets, *shared, **constants,
         )  # fmt: skip
     return [grad_image, grad_offsets]
 

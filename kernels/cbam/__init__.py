@@ -25,9 +25,10 @@ import torch
 from torch import Tensor
 
 from ..common import accumulator, cdiv, launch, map_strides, power_of_two
-from .backward_pass import TAPS, TAPS_A_PROGRAM, cbam_backward, cbam_weight_gradients
+from .backward_pass import cbam_backward
 from .forward_pass import cbam_forward
-from .parts import BACKWARD_SLOTS, FORWARD_SLOTS
+from .parts import BACKWARD_SLOTS, FORWARD_SLOTS, TAPS
+from .weight_gradients import TAPS_A_PROGRAM, cbam_weight_gradients
 
 # In values of the map and the MLP. Past the first, the samples in flight no longer fit in L2.
 _LARGEST_WHOLE = 3 * 2**15
@@ -49,12 +50,14 @@ class Plan(NamedTuple):
     tall_channels: int
     mlp_units: int
     mlp_channels: int
+    conv_rows: int
     conv_pixels: int
+    pixel_align: int  # of the pixel count, where vectors run along the pixels
 
 
 class Layout(NamedTuple):
     plan: Plan
-    size: tuple[int, int, int, int]  # height, width, pixels, and a part's span of the divided axis
+    size: tuple[int, int, int]  # width, pixels, and a part's span of the divided axis
     parts: int
 
     @property
@@ -67,12 +70,18 @@ class Layout(NamedTuple):
         """A budget for two programs a multiprocessor, where ptxas would spill to fit a third."""
         return 128 if self.parts == 1 and self.plan.wide_channels > 128 else None
 
-    def buffers(self, like: Tensor, batch: int, slots: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    @property
+    def pixel_copies(self) -> int:
+        """The length of a sample's vector over the pixels, with a copy for each part that covers them all."""
+        return self.size[1] * (self.parts if self.plan.by_channel else 1)
+
+    def buffers(
+        self, like: Tensor, batch: int, slots: tuple[int, int], dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
         """Room for what `find_vectors` lays out, and again for the parts' shares of it."""
         plan, parts = self.plan, self.parts
         channels = plan.channels * (parts if plan.by_pixel else 1)
-        pixels = self.size[2] * (parts if plan.by_channel else 1)
-        length = slots * (channels + pixels) + 2 * plan.hidden * parts
+        length = slots[0] * channels + slots[1] * self.pixel_copies + 2 * plan.hidden * parts
         vectors = like.new_empty(batch * length, dtype=dtype)
         return vectors, vectors if parts == 1 else torch.empty_like(vectors)
 
@@ -103,11 +112,13 @@ def _layout(
     else:  # unaligned rows are read a value at a time, each with an address of its own
         tall_pixels = min(own_pixels, 128)
         wide = tall = tall_pixels, min(own_channels, 2048 // tall_pixels, 128)
+    conv = min(power_of_two(2 * height - 1), 8), min(max(own_pixels, 32), 64)
     plan = Plan(
         channels, hidden, int(residual), by_pixel and parts > 1, not by_pixel and parts > 1,
-        *wide, *tall, min(power_of_two(hidden), 32), min(own_channels, 128), min(own_pixels, 256),
+        *wide, *tall, min(power_of_two(hidden), 32), min(own_channels, 128),
+        *conv, 1 if channels_last or pixels % 16 else 16,
     )  # fmt: skip
-    return Layout(plan, (height, width, pixels, span), parts)
+    return Layout(plan, (width, pixels, span), parts)
 
 
 def _strides(tensor: Tensor) -> tuple[int, ...]:
@@ -119,7 +130,7 @@ def _prepare(x: Tensor, weights: tuple[Tensor, ...], residual: bool) -> tuple[La
     _, channels, height, width = x.shape
     hidden = weights[0].shape[0]
     layout = _layout(int(channels), int(height), int(width), int(hidden), bool(x.stride(1) == 1), residual)
-    return layout, [*(item for weight in weights for item in (weight, weight.stride())), layout.size]
+    return layout, [*(item for weight in weights for item in (weight, weight.stride())), *layout.size]
 
 
 def forward(
@@ -150,12 +161,13 @@ def backward(
     layout, shared = _prepare(x, weights, residual)
     (saved,), plan, batch, grad_x = kept, layout.plan, x.shape[0], torch.empty_like(x)
     vectors, shares = layout.buffers(x, batch, BACKWARD_SLOTS.value, saved.dtype)
+    records = saved.new_empty((batch, layout.pixel_copies, 4))
     tap_shares = saved.new_empty((batch * (layout.parts if plan.by_pixel else 1), TAPS.value))
     for stage in layout.stages:
         launch(
             cbam_backward, (batch, layout.parts),
             x, _strides(x), grad, _strides(grad), grad_x, _strides(grad_x),
-            saved, vectors, shares, tap_shares, *shared, stage, plan,
+            saved, vectors, shares, records, tap_shares, *shared, stage, plan,
             num_warps=_WARPS, maxnreg=layout.registers,
         )  # fmt: skip
     if not any(needs[1:]):

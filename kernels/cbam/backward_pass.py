@@ -7,28 +7,28 @@ two loaded values, x and the saved gain, which leaves a compiler no multiply-add
 import triton
 import triton.language as tl
 
-from ..common import Ints, Pointer, Scalar, Tile, relu
+from ..common import Ints, Pointer, Scalar, Tile
 from .parts import (
     BACKWARD_SLOTS,
     FORWARD_SLOTS,
+    TAPS,
     Region,
     Vectors,
     channel_slot,
     combine,
-    convolve,
-    find_vectors,
+    conv_pixels,
     locate,
-    neighbours,
     owned_region,
     owned_vectors,
     pixel_slot,
     project,
     read,
+    read_taps,
     store_pair,
+    sum_taps,
+    tap_places,
+    window,
 )
-
-TAPS = tl.constexpr(98)
-TAPS_A_PROGRAM = tl.constexpr(8)
 
 
 @triton.jit
@@ -60,44 +60,70 @@ def _sum_channels(
 
 
 @triton.jit
-def _unconvolve(weight: Pointer, strides: Ints, grads: Pointer, own: Region, PLAN: tl.constexpr) -> None:
-    for first_pixel in range(own.first_pixel, own.end_pixel, PLAN.conv_pixels):
-        pixel = first_pixel + tl.arange(0, PLAN.conv_pixels)
-        of_mean, of_peak = convolve(grads, grads, weight, strides, pixel, own, -1)
-        of_peak /= tl.load(grads + own.pixels + pixel, pixel < own.end_pixel, 1.0)
-        store_pair(grads + 2 * own.pixels, own.pixels, pixel, own.end_pixel, of_mean / PLAN.channels, of_peak)
+def _record_field(records: Pointer, field: Tile, pixel: Tile, own: Region, PLAN: tl.constexpr) -> Pointer:
+    """A pixel's record is its gain, its maximum, and the gradient of a value without and with that maximum.
+
+    Where a warp covers few pixels, a record's fields are adjacent, so that one load serves all four.
+    """
+    return records + (pixel * 4 + field if PLAN.wide_pixels < 64 else field * own.pixels + pixel)
 
 
 @triton.jit
-def _sum_taps(summary: Pointer, logits: Pointer, target: Pointer, own: Region) -> None:
-    """The owned pixels' share of the 7×7 kernels' gradient."""
-    tap = tl.arange(0, 64)
-    down, across = (3 - tap // 7)[:, None], (3 - tap % 7)[:, None]
-    of_mean = tl.zeros((64, 32), summary.dtype.element_ty)
-    of_peak = tl.zeros_like(of_mean)
-    for first_pixel in range(own.first_pixel, own.end_pixel, 32):
-        pixel = first_pixel + tl.arange(0, 32)
-        window = neighbours(logits, pixel, down, across, own)
-        at, inside = summary + pixel[None, :], pixel[None, :] < own.end_pixel
-        of_mean += window * tl.load(at, inside, 0.0)
-        of_peak += window * tl.load(at + own.pixels, inside, 0.0)
-    store_pair(target, 49, tap, 49, tl.sum(of_mean, 1), tl.sum(of_peak, 1))
+def _unconvolve(
+    weight: Pointer, strides: Ints, kept: Pointer, grads: Pointer, records: Pointer, tap_share: Pointer,
+    own: Region, PLAN: tl.constexpr,
+) -> None:  # fmt: skip
+    """The owned pixels' records, and their share of the 7×7 kernels' gradient. Both read the same windows."""
+    row, column, exists = tap_places(PLAN)
+    mean_taps, peak_taps = read_taps(weight, strides, kept.dtype.element_ty, PLAN)
+    of_mean_taps = tl.full((PLAN.conv_rows, PLAN.conv_pixels, 8), 0, kept.dtype.element_ty)
+    of_peak_taps = tl.zeros_like(of_mean_taps)
+    for first_pixel in range(own.first_pixel, own.end_pixel, PLAN.conv_pixels):
+        pixel = conv_pixels(first_pixel, PLAN)
+        logits, inside = window(grads, pixel, own, -1, PLAN), pixel < own.end_pixel
+        mean, peak = tl.load(kept + pixel, inside, 0.0), tl.load(kept + own.pixels + pixel, inside, 0.0)
+        gain = tl.load(kept + 2 * own.pixels + pixel, inside, 0.0)
+        ties = tl.load(grads + own.pixels + pixel, inside, 1.0)
+        of_mean_taps += logits * mean
+        of_peak_taps += logits * peak
+        of_mean = sum_taps(logits * mean_taps) / PLAN.channels
+        of_both = of_mean + sum_taps(logits * peak_taps) / ties
+        # All eight threads of a pixel now hold its record, and four store a field each.
+        record = tl.where(
+            column < 2, tl.where(column == 0, gain, peak), tl.where(column == 2, of_mean, of_both)
+        )
+        tl.store(_record_field(records, column, pixel, own, PLAN), record, inside & (column < 4))
+    if own.first_channel == 0:
+        tl.store(tap_share + row * 7 + column, tl.sum(of_mean_taps, 1, keep_dims=True), exists)
+        tl.store(tap_share + 49 + row * 7 + column, tl.sum(of_peak_taps, 1, keep_dims=True), exists)
+        if PLAN.conv_rows < 8:
+            tap = tl.arange(0, 128)
+            below_first = tap % 49 // 7 - 3 + (PLAN.conv_rows - 1) // 2
+            tl.store(
+                tap_share + tap, 0.0, (tap < TAPS) & ((below_first < 0) | (below_first >= PLAN.conv_rows))
+            )
 
 
 @triton.jit
 def _gated_gradient(
-    incoming: Tile, gated: Tile, pixel: Tile, kept: Vectors, grads: Vectors, own: Region
+    incoming: Tile, gated: Tile, pixel: Tile, records: Pointer, own: Region, PLAN: tl.constexpr
 ) -> Tile:
     """The gradient of x': through the product, the mean over channels and the maximum."""
-    direct = incoming * pixel_slot(kept.pixel, 2, pixel, own)
-    is_peak = gated == pixel_slot(kept.pixel, 1, pixel, own)
-    of_mean, of_peak = pixel_slot(grads.pixel, 2, pixel, own), pixel_slot(grads.pixel, 3, pixel, own)
-    return direct + tl.where(is_peak, of_mean + of_peak, of_mean)
+    if PLAN.wide_pixels < 64:
+        pixel = pixel[:, None, None]
+        at = _record_field(records, tl.arange(0, 4)[None, None, :], pixel, own, PLAN)
+        even, odd = tl.split(tl.reshape(tl.load(at, pixel < own.end_pixel, 0.0), (PLAN.wide_pixels, 1, 2, 2)))
+        gain, of_mean = tl.split(even)
+        peak, of_both = tl.split(odd)
+    else:
+        gain, peak = pixel_slot(records, 0, pixel, own), pixel_slot(records, 1, pixel, own)
+        of_mean, of_both = pixel_slot(records, 2, pixel, own), pixel_slot(records, 3, pixel, own)
+    return incoming * gain + tl.where(gated == peak, of_both, of_mean)
 
 
 @triton.jit
 def _sum_pixels(
-    x: Pointer, x_strides: Ints, grad: Pointer, grad_strides: Ints, kept: Vectors, grads: Vectors,
+    x: Pointer, x_strides: Ints, grad: Pointer, grad_strides: Ints, kept: Vectors, records: Pointer,
     target: Pointer, own: Region, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     """For each channel: the gradient of its gate's logit, and how many pixels hold its maximum."""
@@ -111,7 +137,7 @@ def _sum_pixels(
             pixel = first_pixel + tl.arange(0, PLAN.wide_pixels)
             value, inside = read(x, x_strides, pixel, channel, own, peak.dtype)
             incoming, _ = read(grad, grad_strides, pixel, channel, own, peak.dtype)
-            total += value * _gated_gradient(incoming, value * gain, pixel, kept, grads, own)
+            total += value * _gated_gradient(incoming, value * gain, pixel, records, own, PLAN)
             ties += tl.where(inside & (value == peak), 1.0, 0.0)
         logit = _through_sigmoid(
             tl.sum(total, 0), kept.channel + 2 * PLAN.channels, channel, own.end_channel, PLAN
@@ -151,7 +177,7 @@ def _unreduce(weight: Pointer, strides: Ints, grads: Vectors, own: Region, PLAN:
 @triton.jit
 def _apply(
     x: Pointer, x_strides: Ints, grad: Pointer, grad_strides: Ints, out: Pointer, out_strides: Ints,
-    kept: Vectors, grads: Vectors, own: Region, PLAN: tl.constexpr,
+    kept: Vectors, grads: Vectors, records: Pointer, own: Region, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
     for first_channel in range(own.first_channel, own.end_channel, PLAN.wide_channels):
         channel = first_channel + tl.arange(0, PLAN.wide_channels)
@@ -163,40 +189,41 @@ def _apply(
             pixel = first_pixel + tl.arange(0, PLAN.wide_pixels)
             value, _ = read(x, x_strides, pixel, channel, own, peak.dtype)
             incoming, _ = read(grad, grad_strides, pixel, channel, own, peak.dtype)
-            direct = gain * _gated_gradient(incoming, value * gain, pixel, kept, grads, own)
+            direct = gain * _gated_gradient(incoming, value * gain, pixel, records, own, PLAN)
             target, inside = locate(out, out_strides, pixel, channel, own)
             tl.store(target, direct + tl.where(value == peak, of_both, of_mean), inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["width", "pixels"])
 def cbam_backward(
     x: Pointer, x_strides: Ints, grad: Pointer, grad_strides: Ints, out: Pointer, out_strides: Ints,
-    saved: Pointer, vectors: Pointer, shares: Pointer, tap_shares: Pointer,
+    saved: Pointer, vectors: Pointer, shares: Pointer, records: Pointer, tap_shares: Pointer,
     reduce_weight: Pointer, reduce_strides: Ints, expand_weight: Pointer, expand_strides: Ints,
-    spatial_weight: Pointer, spatial_strides: Ints, size: Ints, STAGE: tl.constexpr, PLAN: tl.constexpr,
+    spatial_weight: Pointer, spatial_strides: Ints, width: Scalar, pixels: Scalar, span: Scalar,
+    STAGE: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    own = owned_region(size, STAGE, PLAN)
+    own = owned_region(width, pixels, span, STAGE, PLAN)
     kept = owned_vectors(saved, own, FORWARD_SLOTS, PLAN)
     grads = owned_vectors(vectors, own, BACKWARD_SLOTS, PLAN)
     share = owned_vectors(shares, own, BACKWARD_SLOTS, PLAN)
+    program = own.sample * tl.num_programs(1) + own.part
+    records += (program if PLAN.by_channel else own.sample) * 4 * own.pixels
     MLP_STAGE: tl.constexpr = 2 if PLAN.by_pixel else 1
     if STAGE is None or STAGE == 0:
         target = share.pixel if PLAN.by_channel else grads.pixel
         _sum_channels(x, x_strides, grad, grad_strides, kept, target, own, PLAN)
     if STAGE is None or STAGE == 1:
         if PLAN.by_channel:
-            combine(grads.pixel, share.pixel, own.pixels, own, BACKWARD_SLOTS, MAXIMUM=False)
+            combine(grads.pixel, share.pixel, own.pixels, own, BACKWARD_SLOTS[1], MAXIMUM=False)
         tl.debug_barrier()
-        _unconvolve(spatial_weight, spatial_strides, grads.pixel, own, PLAN)
-        if own.first_channel == 0:
-            row = own.sample * tl.num_programs(1) + own.part if PLAN.by_pixel else own.sample
-            _sum_taps(kept.pixel, grads.pixel, tap_shares + row * TAPS, own)
+        tap_share = tap_shares + (program if PLAN.by_pixel else own.sample) * TAPS
+        _unconvolve(spatial_weight, spatial_strides, kept.pixel, grads.pixel, records, tap_share, own, PLAN)
         tl.debug_barrier()
         target = share.channel if PLAN.by_pixel else grads.channel
-        _sum_pixels(x, x_strides, grad, grad_strides, kept, grads, target, own, PLAN)
+        _sum_pixels(x, x_strides, grad, grad_strides, kept, records, target, own, PLAN)
     if STAGE is None or STAGE == MLP_STAGE:
         if PLAN.by_pixel:
-            combine(grads.channel, share.channel, PLAN.channels, own, BACKWARD_SLOTS, MAXIMUM=False)
+            combine(grads.channel, share.channel, PLAN.channels, own, BACKWARD_SLOTS[0], MAXIMUM=False)
         tl.debug_barrier()
         target = share.unit if PLAN.by_channel else grads.unit
         _unexpand(expand_weight, expand_strides, kept, grads.channel, target, own, PLAN)
@@ -206,47 +233,4 @@ def cbam_backward(
         tl.debug_barrier()
         _unreduce(reduce_weight, reduce_strides, grads, own, PLAN)
         tl.debug_barrier()
-        _apply(x, x_strides, grad, grad_strides, out, out_strides, kept, grads, own, PLAN)
-
-
-@triton.jit
-def _reduce_taps(tap_shares: Pointer, out: Pointer, rows: Scalar) -> None:
-    tap = tl.program_id(0) * TAPS_A_PROGRAM + tl.arange(0, TAPS_A_PROGRAM)
-    total = tl.zeros((256, TAPS_A_PROGRAM), tap_shares.dtype.element_ty)
-    for first_row in range(0, rows, 256):
-        row = first_row + tl.arange(0, 256)[:, None].to(tl.int64)
-        total += tl.load(tap_shares + row * TAPS + tap[None, :], (row < rows) & (tap < TAPS)[None, :], 0.0)
-    tl.store(out + tap, tl.sum(total, 0), tap < TAPS)
-
-
-@triton.jit(do_not_specialize=["batch", "parts"])
-def cbam_weight_gradients(
-    saved: Pointer, vectors: Pointer, tap_shares: Pointer,
-    grad_reduce: Pointer, grad_expand: Pointer, grad_spatial: Pointer, batch: Scalar, parts: Scalar,
-    PLAN: tl.constexpr, SAMPLES: tl.constexpr, UNITS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    """The first programs sum the taps; each of the rest sums a block of both MLP matrices over the batch."""
-    block = tl.program_id(0) - tl.cdiv(TAPS, TAPS_A_PROGRAM)
-    if block < 0:
-        _reduce_taps(tap_shares, grad_spatial, batch * parts if PLAN.by_pixel else batch)
-    else:
-        across = tl.cdiv(PLAN.channels, CHANNELS)
-        unit = block // across * UNITS + tl.arange(0, UNITS)[:, None]
-        channel = block % across * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-        of_reduce = tl.zeros((SAMPLES, UNITS, CHANNELS), saved.dtype.element_ty)
-        of_expand = tl.zeros_like(of_reduce)
-        for first_sample in range(0, batch, SAMPLES):
-            sample = first_sample + tl.arange(0, SAMPLES)[:, None, None].to(tl.int64)
-            kept = find_vectors(saved, sample, 0, batch, parts, 0, FORWARD_SLOTS, PLAN)
-            grads = find_vectors(vectors, sample, 0, batch, parts, 0, BACKWARD_SLOTS, PLAN)
-            units, channels = unit[None, :, :], channel[None, :, :]
-            has_unit = (sample < batch) & (units < PLAN.hidden)
-            has_channel = (sample < batch) & (channels < PLAN.channels)
-            logit = tl.load(grads.channel + channels, has_channel, 0.0)
-            for slot in tl.static_range(2):
-                pooled = tl.load(kept.channel + slot * PLAN.channels + channels, has_channel, 0.0)
-                of_reduce += pooled * tl.load(grads.unit + slot * PLAN.hidden + units, has_unit, 0.0)
-                of_expand += logit * relu(tl.load(kept.unit + slot * PLAN.hidden + units, has_unit, 0.0))
-        inside = (unit < PLAN.hidden) & (channel < PLAN.channels)
-        tl.store(grad_reduce + unit.to(tl.int64) * PLAN.channels + channel, tl.sum(of_reduce, 0), inside)
-        tl.store(grad_expand + channel.to(tl.int64) * PLAN.hidden + unit, tl.sum(of_expand, 0), inside)
+        _apply(x, x_strides, grad, grad_strides, out, out_strides, kept, grads, records, own, PLAN)

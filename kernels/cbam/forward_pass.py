@@ -6,21 +6,25 @@ Maxima here may swallow NaN: the mean beside each carries it to the gate.
 import triton
 import triton.language as tl
 
-from ..common import Ints, Pointer
+from ..common import Ints, Pointer, Scalar
 from .parts import (
     FORWARD_SLOTS,
     Region,
     Vectors,
     channel_slot,
     combine,
-    convolve,
+    conv_pixels,
     locate,
     owned_region,
     owned_vectors,
     pixel_slot,
     project,
     read,
+    read_taps,
     store_pair,
+    sum_taps,
+    tap_places,
+    window,
 )
 
 
@@ -87,11 +91,13 @@ def _pool_channels(
 
 @triton.jit
 def _gate_pixels(weight: Pointer, strides: Ints, summary: Pointer, own: Region, PLAN: tl.constexpr) -> None:
+    _, column, _ = tap_places(PLAN)
+    mean_taps, peak_taps = read_taps(weight, strides, summary.dtype.element_ty, PLAN)
     for first_pixel in range(own.first_pixel, own.end_pixel, PLAN.conv_pixels):
-        pixel = first_pixel + tl.arange(0, PLAN.conv_pixels)
-        of_mean, of_peak = convolve(summary, summary + own.pixels, weight, strides, pixel, own, 1)
-        gain = tl.sigmoid(of_mean + of_peak) + PLAN.residual
-        tl.store(summary + 2 * own.pixels + pixel, gain, pixel < own.end_pixel)
+        pixel = conv_pixels(first_pixel, PLAN)
+        means, peaks = window(summary, pixel, own, 1, PLAN), window(summary + own.pixels, pixel, own, 1, PLAN)
+        gain = tl.sigmoid(sum_taps(means * mean_taps + peaks * peak_taps)) + PLAN.residual
+        tl.store(summary + 2 * own.pixels + pixel + column, gain, (pixel < own.end_pixel) & (column == 0))
 
 
 @triton.jit
@@ -115,13 +121,14 @@ def _apply(
             tl.store(target, value * channel_gain * pixel_gain, inside)
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["width", "pixels"])
 def cbam_forward(
     x: Pointer, x_strides: Ints, out: Pointer, out_strides: Ints, vectors: Pointer, shares: Pointer,
     reduce_weight: Pointer, reduce_strides: Ints, expand_weight: Pointer, expand_strides: Ints,
-    spatial_weight: Pointer, spatial_strides: Ints, size: Ints, STAGE: tl.constexpr, PLAN: tl.constexpr,
+    spatial_weight: Pointer, spatial_strides: Ints, width: Scalar, pixels: Scalar, span: Scalar,
+    STAGE: tl.constexpr, PLAN: tl.constexpr,
 ) -> None:  # fmt: skip
-    own = owned_region(size, STAGE, PLAN)
+    own = owned_region(width, pixels, span, STAGE, PLAN)
     kept = owned_vectors(vectors, own, FORWARD_SLOTS, PLAN)
     share = owned_vectors(shares, own, FORWARD_SLOTS, PLAN)
     MLP_STAGE: tl.constexpr = 1 if PLAN.by_pixel else 0
@@ -129,7 +136,7 @@ def cbam_forward(
         _pool_pixels(x, x_strides, share.channel if PLAN.by_pixel else kept.channel, own, PLAN)
     if STAGE is None or STAGE == MLP_STAGE:
         if PLAN.by_pixel:
-            combine(kept.channel, share.channel, PLAN.channels, own, FORWARD_SLOTS, MAXIMUM=True)
+            combine(kept.channel, share.channel, PLAN.channels, own, FORWARD_SLOTS[0], MAXIMUM=True)
         tl.debug_barrier()
         target = share.unit if PLAN.by_channel else kept.unit
         _reduce(reduce_weight, reduce_strides, kept.channel, target, own, PLAN)
@@ -142,7 +149,7 @@ def cbam_forward(
         _pool_channels(x, x_strides, kept, share.pixel if PLAN.by_channel else kept.pixel, own, PLAN)
     if STAGE is None or STAGE == 2:
         if PLAN.by_channel:
-            combine(kept.pixel, share.pixel, own.pixels, own, FORWARD_SLOTS, MAXIMUM=True)
+            combine(kept.pixel, share.pixel, own.pixels, own, FORWARD_SLOTS[1], MAXIMUM=True)
         tl.debug_barrier()
         _gate_pixels(spatial_weight, spatial_strides, kept.pixel, own, PLAN)
         tl.debug_barrier()

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..common import Ints, Pointer, Scalar, Tile, pixel_offsets, relu
+from ..common import Ints, Pointer, Scalar, Tile, aligned, pixel_offsets, relu
 
-# Vectors kept for each channel and each pixel; each hidden unit has two.
-FORWARD_SLOTS = tl.constexpr(3)  # mean, maximum, gain (the gate, plus 1 in the residual form)
-BACKWARD_SLOTS = tl.constexpr(4)  # d(logit), ties, d(mean) and d(maximum) for one value
+# How many vectors are kept for the channels, and for the pixels. Each hidden unit has two.
+FORWARD_SLOTS = tl.constexpr((3, 3))  # mean, maximum, gain (the gate, plus 1 in the residual form)
+BACKWARD_SLOTS = tl.constexpr((4, 2))  # d(logit), ties, and for channels d(mean) and d(maximum) of one value
+TAPS = tl.constexpr(98)
+_OUTSIDE = tl.constexpr(-(2**30))  # three rows further on, a place is still outside any map
 
 
 class Region(NamedTuple):
@@ -21,7 +23,6 @@ class Region(NamedTuple):
     end_channel: Scalar
     first_pixel: Scalar
     end_pixel: Scalar
-    height: Scalar
     width: Scalar
     pixels: Scalar
 
@@ -35,9 +36,10 @@ class Vectors(NamedTuple):
 
 
 @triton.jit
-def owned_region(size: Ints, STAGE: tl.constexpr, PLAN: tl.constexpr) -> Region:
-    height, width, pixels, span = size
-    part = tl.program_id(1)
+def owned_region(
+    width: Scalar, pixels: Scalar, span: Scalar, STAGE: tl.constexpr, PLAN: tl.constexpr
+) -> Region:
+    part, pixels = tl.program_id(1), aligned(pixels, PLAN.pixel_align)
     if STAGE == 1:  # start with what the launch before left in L2
         part = tl.num_programs(1) - 1 - part
     first_channel, end_channel, first_pixel, end_pixel = 0, PLAN.channels, 0, pixels
@@ -46,7 +48,7 @@ def owned_region(size: Ints, STAGE: tl.constexpr, PLAN: tl.constexpr) -> Region:
     if PLAN.by_pixel:
         first_pixel, end_pixel = part * span, tl.minimum(part * span + span, pixels)
     sample = tl.program_id(0).to(tl.int64)
-    return Region(sample, part, first_channel, end_channel, first_pixel, end_pixel, height, width, pixels)
+    return Region(sample, part, first_channel, end_channel, first_pixel, end_pixel, width, pixels)
 
 
 @triton.jit
@@ -56,11 +58,11 @@ def find_vectors(
 ) -> Vectors:  # fmt: skip
     """Parts share the vectors of the axis that they divide, and each has its own copy of the others."""
     program, programs = sample * parts + part, batch.to(tl.int64) * parts
-    units = buffer + (programs if PLAN.by_pixel else batch.to(tl.int64)) * (SLOTS * PLAN.channels)
+    units = buffer + (programs if PLAN.by_pixel else batch.to(tl.int64)) * (SLOTS[0] * PLAN.channels)
     return Vectors(
-        buffer + (program if PLAN.by_pixel else sample) * (SLOTS * PLAN.channels),
+        buffer + (program if PLAN.by_pixel else sample) * (SLOTS[0] * PLAN.channels),
         units + program * (2 * PLAN.hidden),
-        units + programs * (2 * PLAN.hidden) + (program if PLAN.by_channel else sample) * SLOTS * pixels,
+        units + programs * (2 * PLAN.hidden) + (program if PLAN.by_channel else sample) * SLOTS[1] * pixels,
     )
 
 
@@ -152,33 +154,48 @@ def project(
 
 
 @triton.jit
-def neighbours(plane: Pointer, pixel: Tile, down: Tile, across: Tile, own: Region) -> Tile:
-    """(taps, pixels): the values that lie `down` and `across` from each pixel, with zero outside."""
-    column = (pixel % own.width)[None, :] + across
-    moved = pixel[None, :] + down * own.width
-    inside = (
-        (tl.abs(across) <= 3) & (column >= 0) & (column < own.width) & (moved >= 0) & (moved < own.pixels)
-    )
-    return tl.load(plane + moved + across, inside & (pixel < own.end_pixel)[None, :], 0.0)
+def tap_places(PLAN: tl.constexpr) -> tuple[Tile, Tile, Tile]:
+    """Each tap's row and column in a 7×7 kernel, as (rows, 1, 8) tiles, and whether it exists.
+
+    Rows that could only meet padding are left out. A thread holds one column of taps.
+    """
+    row = 3 - (PLAN.conv_rows - 1) // 2 + tl.arange(0, PLAN.conv_rows)[:, None, None]
+    column = tl.max_contiguous(tl.arange(0, 8), 1)[None, None, :]
+    return row, column, (row < 7) & (column < 7)
 
 
 @triton.jit
-def convolve(
-    first_plane: Pointer, second_plane: Pointer, weight: Pointer, strides: Ints, pixel: Tile, own: Region,
-    SIGN: tl.constexpr,
-) -> tuple[Tile, Tile]:  # fmt: skip
-    """Each plane under its own 7×7 kernel. A `SIGN` of -1 gives the transpose."""
-    first = tl.zeros((8, pixel.shape[0]), first_plane.dtype.element_ty)
-    second = tl.zeros_like(first)
-    tap = tl.arange(0, 8)[:, None]
-    for row in range(tl.maximum(4 - own.height, 0), tl.minimum(3 + own.height, 7)):
-        taps = weight + row * tl.cast(strides[2], tl.int64) + tap.to(tl.int64) * strides[3]
-        down, across = SIGN * (row - 3), SIGN * (tap - 3)
-        first += neighbours(first_plane, pixel, down, across, own) * tl.load(taps, tap < 7, 0.0).to(
-            first.dtype
-        )
-        taps += strides[1]
-        second += neighbours(second_plane, pixel, down, across, own) * tl.load(taps, tap < 7, 0.0).to(
-            first.dtype
-        )
-    return tl.sum(first, 0), tl.sum(second, 0)
+def conv_pixels(first_pixel: Scalar, PLAN: tl.constexpr) -> Tile:
+    """(1, pixels, 1). Seeing no vectors, Triton gives all accesses one layout, and so needs no barrier."""
+    return tl.max_contiguous(first_pixel + tl.arange(0, PLAN.conv_pixels), 1)[None, :, None]
+
+
+@triton.jit
+def read_taps(weight: Pointer, strides: Ints, ACC: tl.constexpr, PLAN: tl.constexpr) -> tuple[Tile, Tile]:
+    """The kernels of the mean and of the maximum."""
+    row, column, exists = tap_places(PLAN)
+    at = weight + row.to(tl.int64) * strides[2] + column.to(tl.int64) * strides[3]
+    return tl.load(at, exists, 0.0).to(ACC), tl.load(at + strides[1], exists, 0.0).to(ACC)
+
+
+@triton.jit
+def window(plane: Pointer, pixel: Tile, own: Region, SIGN: tl.constexpr, PLAN: tl.constexpr) -> Tile:
+    """(rows, pixels, 8): the values under each pixel's taps, or zero. A `SIGN` of -1 mirrors the taps."""
+    row, column, _ = tap_places(PLAN)
+    across = SIGN * (column - 3)
+    in_row = (column < 7) & (pixel < own.end_pixel) & _is_below(pixel % own.width + across, own.width)
+    place = tl.where(in_row, pixel + across, _OUTSIDE) + tl.where(
+        row < 7, SIGN * (row - 3) * own.width, _OUTSIDE
+    )
+    return tl.load(plane + place, _is_below(place, own.pixels), 0.0)
+
+
+@triton.jit
+def _is_below(index: Tile, end: Scalar) -> Tile:
+    """`0 <= index < end` in one comparison."""
+    return index.to(tl.uint32) < tl.cast(end, tl.uint32)
+
+
+@triton.jit
+def sum_taps(products: Tile) -> Tile:
+    return tl.sum(tl.sum(products, 0, keep_dims=True), 2, keep_dims=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from ..common import Ints, Pointer, Scalar, Tile, pixel_offsets
+from ..common import Ints, Pointer, Scalar, Tile, aligned, pixel_offsets
 
 # All parts' sums for a block of channels fit one tile.
 MAX_PARTS = tl.constexpr(128)
@@ -26,15 +26,9 @@ class Region(NamedTuple):
 
 
 @triton.jit
-def _aligned(value: Scalar, ALIGN: tl.constexpr) -> Scalar:
-    """The same value, seen to be a multiple of `ALIGN`. Triton notices only multiples of 16 itself."""
-    return value // ALIGN * ALIGN
-
-
-@triton.jit
 def owned_region(batch: Scalar, size: Ints, PLAN: tl.constexpr) -> Region:
     channels, pixels, width = size
-    channels, rows = _aligned(channels, PLAN.align), batch * pixels
+    channels, rows = aligned(channels, PLAN.align), batch * pixels
     span = tl.cdiv(rows, 16 * tl.num_programs(1)) * 16
     first_row = tl.program_id(1) * span
     channel = tl.program_id(0) * PLAN.channels + tl.arange(0, PLAN.channels)
@@ -48,7 +42,7 @@ def locate(
 ) -> tuple[Pointer, Tile]:
     """A (rows, channels) tile's addresses and mask. `strides` are (row, channel), or `map_strides`."""
     if len(strides) == 2:
-        down = row.to(tl.int64) * _aligned(strides[0], PLAN.align)
+        down = row.to(tl.int64) * aligned(strides[0], PLAN.align)
     else:
         down = (row // own.pixels).to(tl.int64) * strides[0] + pixel_offsets(
             strides, row % own.pixels, own.width

@@ -6,13 +6,13 @@ Source j has a score c_j, two weights and a term (a vector and a scalar). Target
 
 One program does all of this for one head. The caller gives the two ends as Triton functions:
 
-    READ(sources, cells, scores, valid) -> vectors, scalars, high, low      zero weights where not valid
-    FINISH(targets, cells, scores, valid, (above's vectors, scalars, below's vectors, scalars))
+    READ(sources, entries) -> vectors, scalars, high, low        with zero weights where not valid
+    FINISH(targets, entries, sums) -> the same for the targets, if they are the next sum's sources
 
 `sources` and `targets` are tuples that begin with the `Series` of their scores.
 """
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import triton
 import triton.language as tl
@@ -23,6 +23,33 @@ Bundle: TypeAlias = tl.tuple
 Series: TypeAlias = tl.tuple  # one head's scalars: (pointer to the first, stride)
 
 _COARSE_UNIT = tl.constexpr(4096.0)
+
+
+class Entries(NamedTuple):
+    """A tile of queries or keys."""
+
+    cells: Tile
+    slots: Tile  # numbers of their own that are consecutive in a tile, for notes between two sums
+    scores: Tile
+    valid: Tile
+
+
+class Sums(NamedTuple):
+    """Terms summed with their high weights (`above`, for a target) and with their low ones (`below`)."""
+
+    high: Tile
+    high_scalars: Tile
+    low: Tile
+    low_scalars: Tile
+
+
+class Merged(NamedTuple):
+    """One head's `[queries, -keys]` in ascending order, cut into runs of consecutive steps."""
+
+    order: Pointer
+    ranked: Pointer
+    run: Scalar  # steps in a run
+    strides: Ints  # from run to run, and from step to step
 
 
 @triton.jit
@@ -40,31 +67,14 @@ def load_scalars(series: Series, cells: Tile, valid: Tile) -> Tile:
 
 
 @triton.jit
-def split_sums(
+def by_tiles(
     READ: tl.constexpr, sources: Bundle, FINISH: tl.constexpr, targets: Bundle, count: Scalar,
-    order: Pointer, ranked: Pointer, FROM_KEYS: tl.constexpr, TILES: tl.constexpr,
-    ACC: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
-) -> None:  # fmt: skip
-    """The sorted form, given what `merge_scores` wrote; the tiled form if `order` is None."""
-    if order is None:
-        _by_tiles(
-            READ, sources, FINISH, targets, count, TILES[0], TILES[1], TILES[2], ACC, OPERAND, PRECISION
-        )
-    else:
-        start = tl.program_id(0).to(tl.int64) * 2 * count
-        _by_order(
-            READ, sources, FINISH, targets, count, order + start, ranked + start,
-            FROM_KEYS, TILES[0], TILES[1], TILES[2], ACC,
-        )  # fmt: skip
-
-
-@triton.jit
-def _by_tiles(
-    READ: tl.constexpr, sources: Bundle, FINISH: tl.constexpr, targets: Bundle, count: Scalar,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, LANES: tl.constexpr,
-    ACC: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
+    TILES: tl.constexpr, ACC: tl.constexpr, OPERAND: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each sum is a 0/1 mask times a tile. Scalars ride in a `side` tile, two lanes each."""
+    ROWS: tl.constexpr = TILES.rows
+    COLUMNS: tl.constexpr = TILES.columns
+    LANES: tl.constexpr = TILES.lanes
     for first_row in range(0, count, ROWS):
         rows = first_row + tl.arange(0, ROWS)
         row_scores = load_scalars(targets[0], rows, rows < count).to(ACC)
@@ -74,7 +84,7 @@ def _by_tiles(
         for first_column in range(0, count, COLUMNS):
             columns = first_column + tl.arange(0, COLUMNS)
             scores = load_scalars(sources[0], columns, columns < count).to(ACC)
-            vectors, scalars, high, low = READ(sources, columns, scores, columns < count)
+            vectors, scalars, high, low = READ(sources, Entries(columns, columns, scores, columns < count))
             side = _with_pair(tl.zeros((COLUMNS, 16), ACC), 0, 1.0, scores[:, None])
             side = _with_scalar(side, 2, high * scalars, OPERAND)
             side = _with_scalar(side, 4, low * scalars, OPERAND).to(OPERAND)
@@ -87,8 +97,8 @@ def _by_tiles(
             above_side = tl.dot(positive, side, above_side, PRECISION, out_dtype=ACC)
             below = tl.dot(1 - positive, lows, below, PRECISION, out_dtype=ACC)
             below_side = tl.dot(1 - positive, side, below_side, PRECISION, out_dtype=ACC)
-        sums = (above, _scalar_at(above_side, 2), below, _scalar_at(below_side, 4))
-        FINISH(targets, rows, row_scores, rows < count, sums)
+        sums = Sums(above, _scalar_at(above_side, 2), below, _scalar_at(below_side, 4))
+        FINISH(targets, Entries(rows, rows, row_scores, rows < count), sums)
 
 
 @triton.jit
@@ -110,84 +120,90 @@ def _scalar_at(side: Tile, AT: tl.constexpr) -> Tile:
 
 
 @triton.jit
-def _by_order(
+def fetch_step(merged: Merged, step: Scalar, count: Scalar, RUNS: tl.constexpr) -> Bundle:
+    """One step of every run, as it is stored. Loops ask for it a step early, since addresses depend on it."""
+    run = tl.arange(0, RUNS)
+    valid = tl.where(step < merged.run, run * merged.run + step, 2 * count) < 2 * count
+    places = run * merged.strides[0] + step * merged.strides[1]
+    return tl.load(merged.order + places, valid, 0), tl.load(merged.ranked + places, valid, 0.0), valid
+
+
+@triton.jit
+def keys_and_queries(fetched: Bundle, step: Scalar, count: Scalar, ACC: tl.constexpr) -> Bundle:
+    index, ranked, valid = fetched[0].to(tl.int32), fetched[1].to(ACC), fetched[2]
+    slots, is_key = step * index.shape[0] + tl.arange(0, index.shape[0]), index >= count
+    return Entries(index - count, slots, -ranked, is_key), Entries(index, slots, ranked, valid & ~is_key)
+
+
+@triton.jit
+def _zeros(RUNS: tl.constexpr, LANES: tl.constexpr, ACC: tl.constexpr) -> Sums:
+    vectors, scalars = tl.zeros((RUNS, LANES), ACC), tl.zeros((RUNS,), ACC)
+    return Sums(vectors, scalars, vectors, scalars)
+
+
+@triton.jit
+def _add(sums: Sums, terms: Bundle, HIGH_SIGN: tl.constexpr, LOW_SIGN: tl.constexpr) -> Sums:
+    vectors, scalars = terms[0].to(sums.high.dtype), terms[1]
+    high, low = terms[2] * HIGH_SIGN, terms[3] * LOW_SIGN
+    return Sums(
+        sums.high + high[:, None] * vectors, sums.high_scalars + high * scalars,
+        sums.low + low[:, None] * vectors, sums.low_scalars + low * scalars,
+    )  # fmt: skip
+
+
+@triton.jit
+def _start(totals: Tile, BEFORE: tl.constexpr) -> Tile:
+    """For each run, the sum of the runs before it, or else of itself and those after it."""
+    before = tl.cumsum(totals, 0) - totals
+    return before if BEFORE else tl.sum(totals, 0, keep_dims=True) - before
+
+
+@triton.jit
+def run_starts(totals: Sums, FROM_KEYS: tl.constexpr) -> Sums:
+    """The split sums where each run starts. A query's positive keys are before it; a key's are after it.
+
+    The other side is a total less a running sum. Nothing is lost to cancellation, as a pair's true
+    weight is the larger of its two, and so no smaller than the one that is added and subtracted.
+    """
+    return Sums(
+        _start(totals.high, FROM_KEYS), _start(totals.high_scalars, FROM_KEYS),
+        _start(totals.low, not FROM_KEYS), _start(totals.low_scalars, not FROM_KEYS),
+    )  # fmt: skip
+
+
+@triton.jit
+def key_totals(
+    READ: tl.constexpr, sources: Bundle, count: Scalar, merged: Merged,
+    RUNS: tl.constexpr, LANES: tl.constexpr, ACC: tl.constexpr,
+) -> Sums:  # fmt: skip
+    """The sum of each run's keys."""
+    totals, fetched = _zeros(RUNS, LANES, ACC), fetch_step(merged, 0, count, RUNS)
+    for step in range(merged.run):
+        keys, _ = keys_and_queries(fetched, step, count, ACC)
+        fetched = fetch_step(merged, step + 1, count, RUNS)
+        totals = _add(totals, READ(sources, keys), 1, 1)
+    return totals  # type: ignore[no-any-return]
+
+
+@triton.jit
+def by_runs(
     READ: tl.constexpr, sources: Bundle, FINISH: tl.constexpr, targets: Bundle, count: Scalar,
-    order: Pointer, ranked: Pointer, FROM_KEYS: tl.constexpr,
-    ROWS: tl.constexpr, RUN: tl.constexpr, LANES: tl.constexpr, ACC: tl.constexpr,
-) -> None:  # fmt: skip
-    """Walk the merged order from the end where a target meets its positive sources before itself.
+    merged: Merged, sums: Sums, FROM_KEYS: tl.constexpr, TOTALS: tl.constexpr = False,
+) -> Sums:  # fmt: skip
+    """Walk all runs side by side from their `run_starts`. No sum passes between runs, so no thread waits.
 
-    `below` is the total less a running sum. Nothing is lost to cancellation, as a source's low weight
-    is the smaller of its two for every target that it is subtracted for.
+    With `TOTALS`, returns the sum over each run of what `FINISH` returns.
     """
-    index = tl.arange(0, ROWS)
-    lows, low_scalars = tl.zeros((ROWS, LANES), ACC), tl.zeros((ROWS,), ACC)
-    for first in range(0, count, ROWS):
-        cells = first + index
-        scores = load_scalars(sources[0], cells, cells < count).to(ACC)
-        vectors, scalars, _, low = READ(sources, cells, scores, cells < count)
-        lows += low[:, None] * vectors.to(ACC)
-        low_scalars += low * scalars
-    behind, scalar_behind = tl.zeros((LANES,), ACC), tl.zeros((1,), ACC)
-    ahead, scalar_ahead = tl.sum(lows, 0), tl.sum(low_scalars[:, None], 0)
-
-    for first in range(0, 2 * count, ROWS):
-        steps = first + index % (ROWS // RUN) * RUN + index // (ROWS // RUN)
-        valid = steps < 2 * count
-        places = steps if FROM_KEYS else 2 * count - 1 - steps
-        entries = tl.load(order + places, valid, 0).to(tl.int32)
-        is_key = entries >= count
-        cells = tl.where(is_key, entries - count, entries)
-        scores = tl.load(ranked + places, valid, 0.0).to(ACC) * tl.where(is_key, -1.0, 1.0)
-        vectors, scalars, high, low = READ(sources, cells, scores, valid & (is_key == FROM_KEYS))
-        above, behind = _running(high[:, None] * vectors.to(ACC), behind, RUN)
-        below, ahead = _running(-low[:, None] * vectors.to(ACC), ahead, RUN)
-        above_scalars, scalar_behind = _running((high * scalars)[:, None], scalar_behind, RUN)
-        below_scalars, scalar_ahead = _running((-low * scalars)[:, None], scalar_ahead, RUN)
-        FINISH(
-            targets, cells, scores, valid & (is_key != FROM_KEYS),
-            (above, tl.reshape(above_scalars, ROWS), below, tl.reshape(below_scalars, ROWS)),
-        )  # fmt: skip
-
-
-@triton.jit
-def _running(terms: Tile, start: Tile, RUN: tl.constexpr) -> tuple[Tile, Tile]:
-    """The running sums from `start`, and their end. Rows 0, rows / RUN, ... are consecutive steps.
-
-    Those rows lie in one thread, so that only one value in RUN passes between threads.
-    """
-    runs = tl.reshape(terms, (RUN, terms.shape[0] // RUN, terms.shape[1]))
-    totals = tl.sum(runs, 0)
-    before = start[None, :] + (tl.cumsum(totals, 0) - totals)
-    return tl.reshape(before[None, :, :] + tl.cumsum(runs, 0), terms.shape), start + tl.sum(totals, 0)
-
-
-@triton.jit
-def _rank(scores: Tile, BITS: tl.constexpr) -> Tile:
-    """Integers that sort as the scores do. Negating one negates its score, and both zeros are 0."""
-    bits = scores.to(BITS, bitcast=True)
-    magnitude = bits & ((1 << BITS.primitive_bitwidth - 1) - 1)
-    return tl.where(bits < 0, -magnitude, magnitude)
-
-
-@triton.jit
-def merge_scores(
-    queries: Pointer, query_strides: Ints, keys: Pointer, key_strides: Ints,
-    order: Pointer, ranked: Pointer, heads: Scalar, count: Scalar,
-    BITS: tl.constexpr, PACKED: tl.constexpr, SIZE: tl.constexpr,
-) -> None:  # fmt: skip
-    """A head's `[queries, -keys].sort(stable=True)`, with each index packed beneath its score's bits."""
-    SCORE: tl.constexpr = ranked.dtype.element_ty
-    SHIFT: tl.constexpr = BITS.primitive_bitwidth
-    index = tl.arange(0, SIZE)
-    is_query, valid = index < count, index < 2 * count
-    query = load_scalars(head_start(queries, query_strides, heads, 1), index, is_query)
-    key = load_scalars(head_start(keys, key_strides, heads, 1), index - count, valid & ~is_query)
-    ranks = tl.where(is_query, _rank(query.to(SCORE), BITS), -_rank(key.to(SCORE), BITS))
-    ranks = tl.where(valid, ranks, (1 << SHIFT - 1) - 1)
-    packed = tl.sort(ranks.to(PACKED) << SHIFT | index)
-    ranks = (packed >> SHIFT).to(BITS)
-    bits = tl.where(ranks < 0, -ranks | -(1 << SHIFT - 1), ranks)
-    places = tl.program_id(0).to(tl.int64) * 2 * count + index
-    tl.store(order + places, packed & (SIZE - 1), valid)
-    tl.store(ranked + places, bits.to(SCORE, bitcast=True), valid)
+    RUNS: tl.constexpr = sums.high.shape[0]
+    ACC: tl.constexpr = sums.high.dtype
+    SIGN: tl.constexpr = 1 if FROM_KEYS else -1
+    totals, fetched = _zeros(RUNS, sums.high.shape[1], ACC), fetch_step(merged, 0, count, RUNS)
+    for step in range(merged.run):
+        keys, queries = keys_and_queries(fetched, step, count, ACC)
+        fetched = fetch_step(merged, step + 1, count, RUNS)
+        terms = READ(sources, keys if FROM_KEYS else queries)
+        finished = FINISH(targets, queries if FROM_KEYS else keys, sums)
+        sums = _add(sums, terms, SIGN, -SIGN)
+        if TOTALS:
+            totals = _add(totals, finished, 1, 1)
+    return totals  # type: ignore[no-any-return]
