@@ -2,8 +2,11 @@ PYTHON ?= python3
 OUT ?= out/gpu
 RUN ?= runs/bundled-gpu
 BIN := .venv/bin
+# A folder whose package `ptx` is a pytest plugin that executes Triton's PTX on a CPU.
+EMULATOR ?= ../shared/tools
+EMULATED = OMP_NUM_THREADS=1 PYTHONPATH=$(EMULATOR) $(BIN)/python -m pytest --quiet -p ptx.plugin
 
-.PHONY: demo test lint bench rehearse gpu gpu-train
+.PHONY: demo test gradcheck emulate emulate-models lint bench rehearse gpu gpu-train
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,6 +19,19 @@ demo: .venv/ready
 # A thread a worker: the tests' tensors are too small to share among more.
 test: .venv/ready
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet -n auto --maxprocesses 8 --dist worksteal
+
+gradcheck: .venv/ready
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet -n auto --maxprocesses 8 tests/ops -k "gradcheck or derivative"
+
+# Every op's values and gradients, as compiled for sm_86 and sm_90.
+emulate: emulate-sm86 emulate-sm90
+
+emulate-sm%: .venv/ready
+	$(EMULATED) --ptx-arch $* --ptx-poison tests/ops -m emulated -k "not reference"
+
+# Whole models on the real crops in FASTMSF_DATA, as compiled for sm_90.
+emulate-models: .venv/ready
+	$(EMULATED) --ptx-arch 90 tests/models/test_real_crops.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

@@ -31,6 +31,13 @@ def real_data():
 
 
 @pytest.fixture
+def compiled_kernels():
+    """For a test that is too slow for Triton's interpreter, or that the interpreter would not prove."""
+    if pytest.importorskip("triton").knobs.runtime.interpret:
+        pytest.skip("needs a GPU, or the emulator of `make emulate`")
+
+
+@pytest.fixture
 def deterministic():
     torch.use_deterministic_algorithms(True)
     yield

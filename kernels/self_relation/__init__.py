@@ -42,9 +42,9 @@ class Tiles(NamedTuple):
 
 
 def _runs(cells: int, width: int) -> int:
-    """Runs of 32 steps, or of as few as 8 to fill four warps. Longer ones where the warps run out."""
+    """Runs of 32 steps; of as few as 8 to fill four warps, or 2 to fill one; longer past the most warps."""
     steps, lanes = power_of_two(2 * cells), max(power_of_two(width), 8)
-    runs = max(steps // 32, min(1024 // lanes, steps // 8))
+    runs = max(steps // 32, min(1024 // lanes, steps // 8), min(256 // lanes, steps // 2))
     return max(min(runs, 256 * _MAX_WARPS // lanes), 2)
 
 

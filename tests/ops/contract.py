@@ -50,11 +50,15 @@ class OpContract:
     def dtypes(self, rng, count):
         return [rng.choice(STORAGE) for _ in range(count)]
 
+    def model_cases(self):
+        """Arguments at the models' sizes and types, which are too slow to interpret."""
+        return []
+
     def check(self, args, backend, grad=None):
         assert_matches_equation(self.function, self.equation, args, backend, grad)
 
     @both_backends
-    @pytest.mark.parametrize("seed", range(4))
+    @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.emulated), 2, 3])
     def test_any_shape_and_strides(self, backend, seed):
         rng = random.Random(seed)
         args = [
@@ -69,6 +73,11 @@ class OpContract:
         args = self.draw(seed)
         dtypes = self.dtypes(random.Random(seed), len(args))
         self.check([a.to(d) if is_float(a) else a for a, d in zip(args, dtypes, strict=True)], backend)
+
+    @pytest.mark.emulated
+    def test_at_the_models_sizes(self, compiled_kernels):
+        for args in self.model_cases() or [self.draw(dtype=torch.bfloat16)]:
+            self.check(args, "triton")
 
     @both_backends
     def test_gradient_of_a_sum_which_has_stride_zero(self, backend):

@@ -56,6 +56,11 @@ def model_calls():
     compile_step(512, 1, 25)
 
 
+def every_width():
+    for width in (100, 144, 200, 280, 400, 560, 800, 1600, 3200):
+        compile_step(64, 8, width // 4)
+
+
 def other_calls():
     compile_step(256, 56, 56)
     compile_step(2048, 7, 7, layout=torch.contiguous_format)
@@ -68,6 +73,12 @@ class TestCBAM(OpContract):
     equation = staticmethod(equation)
     arguments = staticmethod(arguments)
     max_launches = 3
+
+    def model_cases(self):
+        """A word's first map, and maps of lines that are divided by pixel and by channel."""
+        shapes = (32, 16, 50, 2), (192, 2, 280, 12), (512, 1, 140, 32)
+        cases = [tensors(2, *shape, device=DEVICE) for shape in shapes]
+        return [[x.bfloat16(), *weights] for x, *weights in cases]
 
     def check_machine_code(self, variants):
         assert all(variant.load == 16 for variant in variants if "weight" not in variant.name)
@@ -105,6 +116,10 @@ def test_launches_stay_within_seven(shape, expected):
 def test_divided_maps_and_sizes_of_one_compile_without_spills():
     variants = compiled_variants(__name__, 90, "other_calls")
     assert [variant.stack for variant in variants] == [0] * (7 + 7 + 3)
+
+
+def test_words_and_lines_of_every_width_share_one_whole_and_one_divided_plan():
+    assert len(compiled_variants(__name__, 90, "every_width")) == 3 + 7
 
 
 def test_the_reference_has_higher_derivatives_and_gradients_for_each_sample():

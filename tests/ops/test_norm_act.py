@@ -65,6 +65,10 @@ class TestNormAct(OpContract):
     arguments = staticmethod(arguments)
     max_launches = 4
 
+    def model_cases(self):
+        x, weight, bias, residual = tensors(3, 192, 4, 70, device=DEVICE)
+        return [[x.bfloat16(), weight, bias, extra] for extra in (None, residual.bfloat16())]
+
     def check_machine_code(self, variants):
         assert all(variant.load == 16 for variant in variants)
 
@@ -187,6 +191,7 @@ def test_auto_leaves_small_maps_to_pytorch_outside_a_graph(monkeypatch, batch, s
     assert bool(launches.kernels) == fused
 
 
+@pytest.mark.emulated
 def test_a_prepared_launch_serves_only_tensors_like_its_first():
     """They differ in values, alignment, type or strides. Recording would bypass the preparation."""
     stored = torch.randn(4, 2 * 3 * 5 * 8 + 4, device=DEVICE)

@@ -41,6 +41,14 @@ class TestOffsetSample(OpContract):
     max_launches = 4  # two, and two more for the image's gradient
     is_deterministic_in = 1
 
+    def model_cases(self):
+        """A line. In float32, a few of so many samples would round into the next pixel."""
+        image, offsets = (
+            torch.randn(2, 1, 32, 280, device=DEVICE),
+            0.1 * torch.randn(2, 2, 3, 34, device=DEVICE),
+        )
+        return [[image.double(), offsets.double()]]
+
     @both_backends
     @pytest.mark.parametrize(
         ("image", "cells", "size"),

@@ -74,6 +74,9 @@ class TestTiled(OpContract):
         for module in (import_module("fastmsf.ops.self_relation"), op.kernels):
             monkeypatch.setattr(module, "prefers_sorting", lambda *_: self.sorts)
 
+    def model_cases(self):
+        return [one_head(120, 64, torch.bfloat16)]
+
     def check_machine_code(self, variants):
         wide = [variant for variant in variants if variant.name != "merge_scores"][:6]
         assert {variant.load for variant in wide} == {16}
@@ -144,9 +147,12 @@ class TestSorted(TestTiled):
     sorts = True
     test_compiles_for = None  # `model_calls` has both forms
 
+    @pytest.mark.emulated
     def test_a_map_too_long_to_sort_in_registers(self):
-        args = one_head(2100, 2, torch.float32)
-        self.check(args, "triton")
+        self.check(one_head(2100, 2, torch.float32), "triton")
+
+    def model_cases(self):
+        return [one_head(1920, 8, torch.bfloat16), one_head(120, 32, torch.float32)]
 
     def test_exports_without_searchsorted_for_any_batch(self):
         layer = fastmsf.SelfRelation(4, heads=2).eval()
