@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
+from .._plumbing.memory import keep_freed_memory
 from ..charset import NAMED
 from .console import progress_bar, remarks
 from .options import Device
@@ -99,6 +100,7 @@ def train(
     """Train a model, or fine-tune one with --init. Ctrl-C saves the run first."""
     from .. import training
 
+    keep_freed_memory()
     given = {name: value for name, value in context.params.items() if value is not None and value != ()}
     arguments = dict(map(_model_argument, given.pop("model", ())))
     if "size" in given:

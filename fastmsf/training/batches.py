@@ -1,7 +1,7 @@
 """Training batches. Each depends only on the seed, the step and the rank, which makes resuming exact."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
@@ -55,19 +55,20 @@ class Batches:
         }
         own_shares = list(map(self._width_shares, range(len(sources))))
         crops_a_weight = Fraction(sum(real)) / sum(map(Fraction, weights[: len(real)] or [1]))
-        crops: dict[int, float] = Counter()
+        crops: dict[int, float] = defaultdict(float)
         for weight, shares in zip(weights, own_shares, strict=True):
             for width, share in shares.items():
                 crops[width] += float(crops_a_weight * weight * share)
         self.widths = batch_widths(crops, size, self.preprocessing)
-        self.shares: list[dict[int, float]] = [Counter() for _ in sources]
+        self.shares: list[dict[int, float]] = [defaultdict(float) for _ in sources]
         """For each source, the share of its crops that goes to batches of each width."""
         for gathered, shares in zip(self.shares, own_shares, strict=True):
             for width, share in shares.items():
                 gathered[int(next_wider(self.widths, width))] += share
         self.mixes = {
             width: [
-                Fraction(weight * shares[width]) for weight, shares in zip(weights, self.shares, strict=True)
+                Fraction(weight * shares.get(width, 0))
+                for weight, shares in zip(weights, self.shares, strict=True)
             ]
             for width in self.widths
         }

@@ -70,7 +70,9 @@ class TrainStep:
         targets = labels if isinstance(labels, Tensor) else self.model.encode(labels, trim=True)
         self.model.head.check_targets("TrainStep", targets, images)
         self._statistics.remember()
-        output = self._gradients.compute(images, targets if targets is labels else self._padded(targets))
+        output = self._gradients.compute(
+            images, targets if isinstance(labels, Tensor) else self._padded(targets)
+        )
         assert output.loss is not None
         self._loss, self.gradient_norm = output.loss, _norm(self._gradients.tensors)
         finite = (self.gradient_norm + self._loss).isfinite()

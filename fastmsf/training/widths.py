@@ -55,7 +55,7 @@ class CropWidths:
             self.known[index] = batch.pixels.shape[3] * len(batch.labels)
         usable = Counter(filter(None, self.known[surveyed].tolist())) or Counter(preprocessing.widths[:1])
         # An unusable sample must still be drawn to be reported, and the commonest width has most spares.
-        self.commonest = usable.most_common(1)[0][0]
+        self.commonest: int = usable.most_common(1)[0][0]
         self.known[surveyed[self.known[surveyed] == 0]] = self.commonest
         self.shares = {
             width: count / len(surveyed) for width, count in Counter(self.known[surveyed].tolist()).items()
