@@ -1,4 +1,4 @@
-"""From a batch of images to ids in tensors alone: what is exported, and what pictures are drawn from."""
+"""From a batch of images to ids in tensors alone: the steps that export and pictures share."""
 
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -46,28 +46,31 @@ class Transcriber(nn.Module):
     def forward(self, images: Tensor) -> Transcript:
         cells, head = self.model.features(images), self.model.head
         if self.decoder == "ctc" or (self.decoder == "auto" and cells.shape[2] > ATTENTION_COLUMNS):
-            return self._best_path(cells)
+            ids, log_probs, belongs = best_path(head, column_scores(head, cells)[0], self.allowed)
+            return Transcript(ids, log_probs, belongs[:, :, None].float(), cells)
         greedy = head.decoder.greedy(cells, head.steps, self.allowed, self.directions)
         ids, log_probs, attention = surest(greedy, greedy.ids, greedy.log_probs, greedy.attention)
         return Transcript(ids, log_probs, attention.unflatten(2, cells.shape[1:3]), cells)
 
-    def _best_path(self, cells: Tensor) -> Transcript:
-        """CTC's likeliest class in each column. `END` stands for the columns that start no symbol."""
-        head = self.model.head
-        scores = head.ctc_logits(cells).float().log_softmax(2)
-        path = (scores if self.allowed is None else scores.masked_fill(~self.allowed, -torch.inf)).argmax(2)
-        path_scores = scores.gather(2, path[..., None])[..., 0]
-        starts = (path != END) & (path != F.pad(path[:, :-1], (1, 0), value=END))
-        place, step = starts.long().cumsum(1) - 1, torch.arange(head.steps, device=path.device)
-        starts = starts & (place < head.steps - 1)
-        place = torch.where(starts, place, starts.long().sum(1, keepdim=True))
-        belongs = place[:, None] == step[:, None]  # (batch, steps, columns)
-        if head.writing_directions is not None:
-            order = visual_steps((belongs * (path * starts)[:, None]).sum(2), head.writing_directions)
-            belongs = place[:, None] == order[..., None]
-        ids = (belongs * (path * starts)[:, None]).sum(2)
-        log_probs = torch.where(belongs, path_scores[:, None], 0).sum(2)
-        return Transcript(ids, log_probs, belongs[:, :, None].float(), cells)
+
+def best_path(head: TextHead, scores: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+    """CTC's likeliest class in each column: ids, log-probabilities, and which columns each step has.
+
+    `END` stands for the columns that start no symbol.
+    """
+    path = (scores if allowed is None else scores.masked_fill(~allowed, -torch.inf)).argmax(2)
+    path_scores = scores.gather(2, path[..., None])[..., 0]
+    starts = (path != END) & (path != F.pad(path[:, :-1], (1, 0), value=END))
+    place, step = starts.long().cumsum(1) - 1, torch.arange(head.steps, device=path.device)
+    starts = starts & (place < head.steps - 1)
+    place = torch.where(starts, place, starts.long().sum(1, keepdim=True))
+    belongs = place[:, None] == step[:, None]  # (batch, steps, columns)
+    if head.writing_directions is not None:
+        order = visual_steps((belongs * (path * starts)[:, None]).sum(2), head.writing_directions)
+        belongs = place[:, None] == order[..., None]
+    ids = (belongs * (path * starts)[:, None]).sum(2)
+    log_probs = torch.where(belongs, path_scores[:, None], 0).sum(2)
+    return ids, log_probs, belongs
 
 
 def transcribe(model: "Recogniser", images: Tensor, decoder: str | None, allowlist: str | None) -> Transcript:

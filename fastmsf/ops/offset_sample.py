@@ -47,7 +47,10 @@ def _is_length(side: object) -> bool:
 
 def sampling_grid(offsets: Tensor, height: int, width: int) -> Tensor:
     """Where each output pixel is read from: (batch, height, width, 2), x then y, in [-1, 1] units."""
-    across = torch.linspace(-1, 1, width, dtype=offsets.dtype, device=offsets.device)
+    if isinstance(width, torch.SymInt):  # linspace would fix the width of an exported model
+        across = torch.arange(width, dtype=offsets.dtype, device=offsets.device) * 2 / (width - 1) - 1
+    else:
+        across = torch.linspace(-1, 1, width, dtype=offsets.dtype, device=offsets.device)
     down = torch.linspace(-1, 1, height, dtype=offsets.dtype, device=offsets.device)
     base = torch.stack([across.expand(height, width), down[:, None].expand(height, width)])
     shift = F.interpolate(offsets.contiguous(), (height, width), mode="bilinear", align_corners=True)
