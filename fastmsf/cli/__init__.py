@@ -2,9 +2,12 @@
 
 import io
 import sys
+import warnings
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from .._plumbing.text import printable
 from .data import data
 from .doctor import doctor
@@ -25,14 +28,25 @@ app.command(cls=Command)(doctor)
 app.add_typer(data, name="data")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fastmsf {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def describe() -> None:
+def describe(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
     """Read, train and score irregular scene text."""
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
         app(prog_name="fastmsf")
     except (ValueError, TypeError, OSError, ImportError) as error:

@@ -1,5 +1,7 @@
 """Where commands print: results to standard output, progress and remarks to standard error."""
 
+from typing import Any
+
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -9,9 +11,21 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-# Labels and file names pass through these, so nothing is read as markup.
-results = Console(markup=False, emoji=False, highlight=False)
-remarks = Console(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
+from .._plumbing.text import printable
+
+
+class PlainConsole(Console):
+    """Labels and file names pass through it, so it obeys neither markup nor control characters."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        shown = [
+            "\n".join(map(printable, each.split("\n"))) if isinstance(each, str) else each for each in objects
+        ]
+        super().print(*shown, **options)
+
+
+results = PlainConsole(markup=False, emoji=False, highlight=False)
+remarks = PlainConsole(markup=False, emoji=False, highlight=False, stderr=True, soft_wrap=True)
 
 
 def progress_bar(*, counts: bool = True, hidden: bool = False) -> Progress:

@@ -1,14 +1,16 @@
 """From the looks at a crop to its reading: under a lexicon or a pattern, and with alternatives."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._plumbing.files import StrPath
 from . import ctc
 from .looks import Looker
+from .patterns import Match, likeliest_texts, prepared_pattern
 from .result import Alternative, Reading
 from .turning import Case
 
@@ -20,8 +22,6 @@ _LONGEST = 0.4
 # CTC needs blanks between symbols, so text with this many symbols a column fills them.
 _FULL = 0.8
 _PIXELS_A_COLUMN = 4
-
-_Candidates = list[tuple[str, str]]  # each text as it is shown, and as the model spells it
 
 
 class Chooser:
@@ -47,6 +47,11 @@ class Chooser:
             if not self.engine.has_score:
                 self.engine.check_can_score("a lexicon")
             self.lexicon = prepared_lexicon(lexicon, self.tokenizer, allowlist)
+        if pattern is not None:
+            self.engine.check_can_score("a pattern")
+            self.pattern = prepared_pattern(pattern, self.tokenizer, looker.allowed)
+        elif top > 1 and lexicon is None:
+            self.engine.check_can_score("top")
 
     def readings(self, cases: list[Case]) -> list[Reading]:
         free = [
@@ -54,33 +59,50 @@ class Chooser:
         ]
         kept = [self._kept(case, text) for case, text in zip(cases, free, strict=True)]
         searched = [place for place, text in enumerate(kept) if text is None or self.top > 1]
-        found = self._candidates([cases[place] for place in searched], [free[place] for place in searched])
+        if self.lexicon is None:
+            found = [self._searched(cases[place], free[place]) for place in searched]
+        else:
+            nearest = self.lexicon.candidates([free[place] for place in searched])
+            found = [[_plain(word, self.tokenizer.encode(spelt)) for word, spelt in each] for each in nearest]
         candidates = dict(zip(searched, found, strict=True))
-        return [
-            self._reading(case, kept[place], candidates.get(place, [])) for place, case in enumerate(cases)
-        ]
+        return [self._reading(case, kept[place], candidates.get(place)) for place, case in enumerate(cases)]
 
     def _kept(self, case: Case, text: str) -> str | None:
         """The free reading as it is to be shown, unless a search might find a better text."""
-        if self.lexicon is None:
-            return text
-        return self.lexicon.listed(text) if case.verdict.confidence > _DECISIVE else None
-
-    def _candidates(self, cases: list[Case], free: list[str]) -> Iterator[_Candidates]:
+        is_decisive = case.verdict.confidence > _DECISIVE
         if self.lexicon is not None:
-            yield from self.lexicon.candidates(free)
+            return self.lexicon.listed(text) if is_decisive else None
+        return text if self.pattern is None or (is_decisive and self.pattern.matches(text)) else None
 
-    def _reading(self, case: Case, text: str | None, candidates: _Candidates) -> Reading:
+    def _searched(self, case: Case, free: str) -> list[Match]:
+        """The likeliest texts in each look's columns."""
+        found: list[Match] = []
+        for look in case.looks:
+            if self.pattern is not None:
+                found += self.pattern.search(look.columns, self.top)
+            else:
+                texts = map(self._reordered, likeliest_texts(look.columns, self.top, self.looker.allowed))
+                found += [_plain(self.tokenizer.decode(ids), ids) for ids in texts]
+        if self.pattern is not None and self.pattern.matches(free):
+            found.append(_plain(free, self.tokenizer.encode(free)))
+        return list({tuple(match.drawn): match for match in found}.values())
+
+    def _reading(self, case: Case, text: str | None, candidates: list[Match] | None) -> Reading:
         ranked = self._ranked(case, candidates) if candidates else []
+        spelling, confidence = case.verdict
+        log_probs, ceiling = spelling.log_probs, 1.0
         if text is not None:
-            confidence, log_probs = case.verdict.confidence, case.verdict.spelling.log_probs
+            # The alternatives are scored by CTC alone, and must fit beside the verdict of all decoders.
+            ceiling = min(confidence, 1 - confidence)
         elif ranked:
-            text, ids, confidence = ranked[0]
-            log_probs = self._symbol_scores(case, ids)
+            (text, ids, _, _), confidence = ranked[0]
+            log_probs = log_probs if ids == spelling.ids else self._symbol_scores(case, ids)
         else:
-            text, confidence, log_probs = "", 0.0, []
-        others = {other: share for other, _, share in reversed(ranked) if other != text}
-        alternatives = sorted(others.items(), key=lambda item: -item[1])[: self.top - 1]
+            text, confidence = "", 0.0
+        others: dict[str, Alternative] = {}
+        for match, share in ranked:
+            if match.text != text and len(others) < self.top - 1:
+                others.setdefault(match.text, Alternative(match.text, min(share, ceiling)))
         return Reading(
             text,
             confidence,
@@ -89,23 +111,32 @@ class Chooser:
             case.turned,
             case.crop.path,
             case.crop.index,
-            tuple(Alternative(other, min(share, confidence)) for other, share in alternatives),
+            tuple(others.values()),
         )
 
-    def _ranked(self, case: Case, candidates: _Candidates) -> list[tuple[str, list[int], float]]:
-        """The candidates with their ids and their mean probability over the looks, likeliest first."""
-        texts = [[self.tokenizer.ids[symbol] for symbol in spelt] for _, spelt in candidates]
+    def _ranked(self, case: Case, candidates: list[Match]) -> list[tuple[Match, float]]:
+        """The candidates with their confidences, likeliest first."""
+        merits = totals = self._log_probs(case, [match.drawn for match in candidates])
+        if any(match.ids != match.drawn for match in candidates):
+            totals = self._log_probs(case, [match.ids for match in candidates])
+        order = np.argsort([match.cost for match in candidates] - merits, kind="stable").tolist()
+        return [(candidates[place], math.exp(totals[place])) for place in order]
+
+    def _log_probs(self, case: Case, texts: list[list[int]]) -> NDArray[np.float64]:
+        """The log of each text's mean probability over the looks."""
         if self.engine.has_ctc:
-            drawn = [self._drawn(ids) for ids in texts]
+            drawn = [self._reordered(ids) for ids in texts]
             totals = np.array([ctc.log_likelihoods(look.columns[None], drawn) for look in case.looks])
         else:
             scored = (
                 self.engine.score(look.encoded.cells, [look.row] * len(texts), texts) for look in case.looks
             )
             totals = np.array([[spelling.total for spelling in each] for each in scored])
-        means = np.logaddexp.reduce(totals) - math.log(len(totals))
-        order = np.argsort(-means, kind="stable").tolist()
-        return [(candidates[place][0], texts[place], math.exp(means[place])) for place in order]
+        means: NDArray[np.float64] = np.logaddexp.reduce(totals) - math.log(len(totals))
+        if case.verdict.confidence > 0:  # attention reads some crops that CTC cannot, such as two rows
+            is_free = np.array([ids == case.verdict.spelling.ids for ids in texts])
+            means[is_free] = np.maximum(means[is_free], math.log(case.verdict.confidence))
+        return means
 
     def _symbol_scores(self, case: Case, ids: list[int]) -> list[float]:
         """Each symbol's log-probability, in the look that likes the text best."""
@@ -114,11 +145,12 @@ class Chooser:
                 self.engine.score(look.encoded.cells, [look.row], [ids])[0].log_probs for look in case.looks
             ]
             return max(scores, key=sum)
-        drawn = self._drawn(ids)
+        drawn = self._reordered(ids)
         best = max((ctc.aligned(look.columns, drawn) for look in case.looks), key=sum)
         return [best[place] for place in self.looker.order(drawn) or range(len(ids))]
 
-    def _drawn(self, ids: list[int]) -> list[int]:
+    def _reordered(self, ids: list[int]) -> list[int]:
+        """From the order typed to the order drawn, or back."""
         order = self.looker.order(ids)
         return ids if order is None else [ids[place] for place in order]
 
@@ -133,3 +165,7 @@ class Chooser:
         columns = steps.widths[0] / _PIXELS_A_COLUMN
         # Blank ground and lone dashes can be of any length.
         return length > 1 and (length >= _FULL * columns or size[0] / size[1] > _LONGEST * columns)
+
+
+def _plain(text: str, ids: list[int]) -> Match:
+    return Match(text, ids, ids, 0.0)

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from .._plumbing.files import StrPath
 from ..engines import Engine, open_engine
-from ..images import Picture, UnreadableImage
+from ..images import Picture, Region, UnreadableImage
 from ..pretrained import DEFAULT
 from .choosing import Chooser
 from .crops import Crop, CropLoader
+from .detection import Detector
 from .looks import Looker, vote
+from .photos import read_photo
 from .result import Reading
 from .second_look import look_again
 from .turning import Case, turn_upright
@@ -114,6 +116,21 @@ class Reader:
                     raise item
                 else:
                     self.on_error(item)
+
+    def read_photo(
+        self,
+        photo: Picture,
+        regions: Iterable[Region] | None = None,
+        *,
+        detector: Detector | None = None,
+        **options: Any,
+    ) -> list[Reading]:
+        """A reading for each of `regions`, in order; or, without them, for the text found, in reading order.
+
+        A region is a box (left, top, right, bottom) or a polygon [[x, y], ...]. `detector` is any function
+        from a PIL image to regions. `options` replace the reader's own for this call.
+        """
+        return read_photo(self.with_options(**options).read, photo, regions, detector)
 
     @property
     def model(self) -> "Recogniser | None":
