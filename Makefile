@@ -6,7 +6,7 @@ BIN := .venv/bin
 EMULATOR ?= ../shared/tools
 EMULATED = OMP_NUM_THREADS=1 PYTHONPATH=$(EMULATOR) $(BIN)/python -m pytest --quiet -p ptx.plugin
 
-.PHONY: demo test gradcheck emulate emulate-models lint bench rehearse gpu gpu-train
+.PHONY: demo test gradcheck emulate emulate-models lint shipped torch-free bench rehearse gpu gpu-train
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,6 +37,14 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p fastmsf
+
+# The named models' ONNX files, from their checkpoints. int8 is kept only if it reads real crops as well.
+shipped: .venv/ready
+	$(BIN)/python -m fastmsf.export.shipped $(MODELS) $(if $(FASTMSF_DATA),--scored-on $(FASTMSF_DATA)/train)
+
+# The install that docs/reading.md gives for servers, in an environment of its own.
+torch-free:
+	PYTHON=$(PYTHON) bash .ci/torch-free
 
 bench: .venv/ready
 	$(BIN)/python -m pytest bench

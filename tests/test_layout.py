@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "fastmsf"
@@ -57,3 +58,9 @@ def test_the_reading_side_loads_without_torch():
     subprocess.run(
         [sys.executable, "-c", "; ".join(["import sys; sys.modules['torch'] = None", *imports])], check=True
     )
+
+
+def test_the_torch_free_requirements_are_among_the_dependencies():
+    declared = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]["dependencies"]
+    lines = (PACKAGE.parent / "requirements-reading.txt").read_text().splitlines()
+    assert {line for line in lines if not line.startswith("#")} < set(declared)

@@ -33,9 +33,8 @@ def export(
     check_outputs("export", [out], [model], overwrite=overwrite)
     crops = open_sources([int8], root, encoding) if int8 else None
     difference, cost = export_onnx(load(model), out, decoder=decoder, allowlist=allowlist, int8=crops)
-    print(
-        f"Wrote {printable(str(out))}. In float32, ONNX Runtime reads as PyTorch does, to within {difference:.1e}."
-    )
+    print(printable(f"Wrote {out}."))
+    print(f"In float32, ONNX Runtime reads as PyTorch does, to within {difference:.1e}.")
     if cost:
         accuracies = f"int8 reads {cost.int8_accuracy:.2f}% and float32 {cost.float_accuracy:.2f}%"
         print(f"Of {cost.samples:,} crops, {accuracies}.")

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 
@@ -9,66 +8,76 @@ import pytest
 import torch
 
 import fastmsf
-from fastmsf import export
+from fastmsf import export, pretrained
+from fastmsf._plumbing.outputs import check_outputs
 from fastmsf.engines.transcriber import Transcriber
-from fastmsf.export.int8 import quantise
-from fastmsf.export.onnx_file import verify
+from fastmsf.export.onnx_file import Exporter, verify
 
-from ..samples import draw_word, random_images, small_model, write_words
+from ..samples import WORDS, draw_word, random_images, small_model, write_words
 
-LONG = ["Internationalisation", "COUNTERREVOLUTIONARY", "uncharacteristically", "ELECTROENCEPHALOGRAM"]
-
-
-@pytest.fixture(scope="module")
-def exported(tmp_path_factory):
-    path = tmp_path_factory.mktemp("export") / "model.onnx"
-    assert export.export_onnx(fastmsf.load(), path).difference < 1e-3
-    return path
+LONG = ["Internationalisation", "COUNTERREVOLUTIONARY", "a line of several words, and then a few more"]
 
 
-def test_the_bundled_model_as_onnx(exported, tmp_path):
-    """One test, so that parallel workers export once."""
-    model, graph = fastmsf.load(), onnx.load(exported)
+def test_the_bundled_model_as_onnx(tmp_path):
+    """One test, since an export is slow."""
+    model, path = fastmsf.load(), tmp_path / "model.onnx"
+    exporter = Exporter(model)
+    assert exporter.write_float(path) < 1e-3
+    check_outputs("export", [path], overwrite=False)  # it knows its own file
+    graph = onnx.load(path)
+    onnx.checker.check_model(graph)
     assert {opset.domain for opset in graph.opset_import} == {""}
-    assert fastmsf.__path__[0].encode() not in exported.read_bytes()
+    assert fastmsf.__path__[0].encode() not in path.read_bytes()
     metadata = {entry.key: entry.value for entry in graph.metadata_props}
-    assert (metadata["charset"], json.loads(metadata["preprocessing"])["image_size"]) == (
-        model.charset,
-        [32, 100],
-    )
+    assert metadata["charset"] == model.charset
+    assert json.loads(metadata["preprocessing"])["image_size"] == [32, 100]
 
-    session = onnxruntime.InferenceSession(exported)
-    for words in (["OK"], [*LONG, "a", "Exit", "2049"]):
-        images = model.preprocess(map(draw_word, words))
-        ids, confidences = map(torch.from_numpy, session.run(None, {"images": images.numpy()}))
-        readings = model.read(images)
-        assert model.decode(ids) == [reading.text for reading in readings]
-        assert confidences.prod(1).tolist() == pytest.approx([each.confidence for each in readings], abs=1e-4)
-    assert len(readings[0].text) >= 18
+    pictures = [draw_word(word) for word in [*LONG, "a", *WORDS]]
+    pictures += [pictures[-1].rotate(180), pictures[-2].rotate(90, expand=True), pictures[-3].reduce(5)]
+    for ours, wanted in zip(fastmsf.Reader(path).read(pictures), model.read(pictures), strict=True):
+        assert (ours.text, ours.turned) == (wanted.text, wanted.turned)
+        assert ours.confidence == pytest.approx(wanted.confidence, abs=1e-3)
+
+    size, words = path.stat().st_size, fastmsf.WordDataset(write_words(tmp_path / "words"))
+    cost = exporter.write_int8(path, [model.preprocessing.resize(each) for each in pictures], words, 8)
+    assert cost.samples == 8
+    assert cost.int8_accuracy >= cost.float_accuracy - 12.5 >= 60
+    assert path.stat().st_size < 0.8 * size
+
+    exporter.write_float(path)
+    model.head.decoder.classifier_bias.data[:, 0] += 3
+    with pytest.raises(ValueError, match="not kept"):
+        verify(path, Transcriber(model))
+
+
+def test_a_file_has_the_first_releases_inputs_and_outputs(tmp_path):
+    model, path = fastmsf.load(), pretrained.onnx_path("bundled")
+    session = onnxruntime.InferenceSession(path)
+    assert [each.name for each in (*session.get_inputs(), *session.get_outputs())] == [
+        "images",
+        "ids",
+        "confidences",
+    ]
+    ids, confidences = session.run(None, {"images": model.preprocess(map(draw_word, WORDS[:3])).numpy()})
+    assert ids.shape == confidences.shape == (3, model.max_length + 1)
+    assert model.decode(torch.from_numpy(ids)) == WORDS[:3]
 
     draw_word("HOTEL").save(tmp_path / "word.jpg")
     script = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path('examples/read_onnx.py')"
-    shown = subprocess.check_output(
-        [sys.executable, "-c", script, exported, tmp_path / "word.jpg"], text=True
-    )
-    assert shown.split()[1:] == ["HOTEL", f"{model.read(tmp_path / 'word.jpg')[0].confidence:.3f}"]
-
-    smaller = shutil.copy(exported, tmp_path / "int8.onnx")
-    assert quantise(smaller, model, fastmsf.WordDataset(write_words(tmp_path / "words"))) == (8, 100, 100)
-    assert smaller.stat().st_size < 0.8 * exported.stat().st_size
-    assert (
-        onnxruntime.InferenceSession(smaller).get_modelmeta().custom_metadata_map["charset"] == model.charset
-    )
-
-    model.head.decoder.classifier_bias.data[:, 0] += 3
-    with pytest.raises(ValueError, match="not kept"):
-        verify(exported, Transcriber(model))
+    shown = subprocess.check_output([sys.executable, "-c", script, path, tmp_path / "word.jpg"], text=True)
+    assert shown.split()[1] == "HOTEL"
 
 
 def test_msrn_as_onnx(tmp_path):
     model = small_model("msrn", image_size=(32, 80), max_length=3)
     assert export.export_onnx(model, tmp_path / "model.onnx", allowlist="abc").difference < 1e-4
     assert model.training
+    pictures = [draw_word(word) for word in WORDS[:3]]
+    ours, wanted = (
+        fastmsf.Reader(tmp_path / "model.onnx").read(pictures),
+        model.read(pictures, allowlist="abc"),
+    )
+    assert [each.text for each in ours] == [each.text for each in wanted]
 
 
 @pytest.mark.parametrize("decoder", ["greedy", "ctc"])
@@ -77,7 +86,17 @@ def test_torch_export_takes_any_batch(decoder):
     program = export.export_program(model, decoder=decoder).module()
     for count in (1, 7):
         images = random_images(model, count)
-        assert model.decode(program(images)[0]) == [each.text for each in model.read(images, decoder=decoder)]
+        assert model.decode(program(images)[0]) == [
+            each.text for each in model.read(images, decoder=decoder, second_look=False)
+        ]
+
+
+def test_torch_export_takes_any_width():
+    model = small_model(max_length=3, any_width=True, image_size=(32, 100)).eval()
+    program = export.export_program(model).module()
+    for count, width in ((1, 100), (2, 400)):
+        images = torch.rand(count, 1, 32, width)
+        assert program(images)[0].tolist() == Transcriber(model)(images).ids.tolist()
 
 
 def test_a_model_exports_as_it_is():

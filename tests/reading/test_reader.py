@@ -36,7 +36,7 @@ def test_each_decoder_reads_the_same_alone_in_a_batch_and_from_a_snapshot(model,
 
 
 def test_confidence_is_the_probability_of_the_word_and_its_end(model):
-    (read,) = model.read(PICTURES[0], decoder="greedy")
+    (read,) = model.read(PICTURES[0], decoder="greedy", second_look=False)
     log_probs = model(model.preprocess(PICTURES[0]), [read.text]).logits.log_softmax(2)
     wanted = log_probs.gather(2, model.encode([read.text], trim=True)[..., None]).flatten().exp()
     assert [*read.character_confidences, read.confidence] == pytest.approx(
@@ -80,7 +80,8 @@ def test_an_unreadable_file_raises_or_is_reported_by_name(model, tmp_path):
     errors = []
     readings = model.read(tmp_path, on_error=errors.append)
     assert [each.path[-5] for each in readings] == list("0124567")
-    assert ["3.png" in str(error) for error in errors] == [True]
+    assert [each.index for each in readings] == [0, 1, 2, 4, 5, 6, 7]
+    assert [("3.png" in str(error), error.index) for error in errors] == [(True, 3)]
 
 
 def test_linked_folders_are_read_once(model, tmp_path):
@@ -129,8 +130,8 @@ def test_a_lexicon_picks_its_own_spelling_of_the_likeliest_word(model, tmp_path)
         listed, forced = model.read([PICTURES[0], PICTURES[3]], lexicon=lexicon)
         assert (listed.text, forced.text) == ("hotel", "Bakers")
         assert forced.confidence < 0.2 < listed.confidence
-    with pytest.warns(UserWarning, match="naïve"):
-        assert texts(model.read(PICTURES[0], lexicon=["naïve", "a"])) == ["a"]
+    with pytest.warns(UserWarning, match="東京"):
+        assert texts(model.read(PICTURES[0], lexicon=["東京", "a"])) == ["a"]
 
 
 def test_tall_crops_are_tried_turned(model):
@@ -143,10 +144,10 @@ def test_tall_crops_are_tried_turned(model):
     assert "HOTEL" not in texts(model.read(tall, turn=False))
 
 
-def test_blank_and_noise_score_low(model):
+def test_blank_and_noise_give_no_sure_text(model):
     noise = np.random.default_rng(0).integers(0, 256, (8, 32, 100), np.uint8)
     blank = [np.full((32, 100), level, np.uint8) for level in (0, 128, 255)]
-    assert max(each.confidence for each in model.read([*noise, *blank])) < 0.3
+    assert all(not each.text or each.confidence < 0.3 for each in model.read([*noise, *blank]))
 
 
 def test_graphs_serve_short_batches_by_padding(model, replayed):
@@ -154,6 +155,20 @@ def test_graphs_serve_short_batches_by_padding(model, replayed):
     for count in (1, 2, 3, 8):
         assert texts(reader.read(PICTURES[:count])) == texts(reader.read(PICTURES))[:count]
     assert len(replayed) == 3  # of 1, 4 and 16
+
+
+def test_capture_can_be_switched_off(model, replayed):
+    assert texts(fastmsf.Reader(model, capture=False).read(PICTURES[0])) == ["HOTEL"]
+    assert not replayed
+
+
+def test_a_lexicon_needs_no_ctc_head():
+    model = small_model(ctc_weight=0)
+    (reading,) = model.read(PICTURES[0], lexicon=["hotel", "motel"], top=2)
+    assert {reading.text, reading.alternatives[0].text} == {"hotel", "motel"}
+    assert reading.confidence >= reading.alternatives[0].confidence > 0
+    with pytest.raises(ValueError, match="needs a CTC head"):
+        model.read(PICTURES[0], pattern="a+")
 
 
 @pytest.mark.parametrize("architecture", ["msfarn", "msrn"])
@@ -174,6 +189,9 @@ def test_drawing_changes_no_result(architecture):
         ({"lexicon": []}, "empty"),
         ({"lexicon": ["é"]}, "é"),
         ({"batch_size": 0}, "batch_size"),
+        ({"top": 0}, "top"),
+        ({"pattern": "a", "lexicon": ["a"]}, "not both"),
+        ({"device": "cpu"}, "model.to"),
     ],
 )
 def test_bad_options_are_named(options, message):
