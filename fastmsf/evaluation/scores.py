@@ -173,7 +173,7 @@ class Evaluation:
                 more = f" and {len(lacking) - len(shown):,} more" if len(lacking) > len(shown) else ""
                 notes.append(
                     f"{score.name}: the model cannot write {shown!r}{more}. "
-                    "Such letters and digits are errors; such signs and accents are ignored."
+                    "Signs and accents that it lacks are ignored; letters and digits are errors."
                 )
             if score.outside_lexicon:
                 notes.append(

@@ -119,6 +119,7 @@ def test_lines_that_invite_a_misreading(tmp_path, name, text, rows):
         ("a.txt", b"a.jpg\tA\nhello\n", "line 2: expected an image path"),
         ("a.txt", b"a.jpg\nb.jpg\n", "no labels"),
         ("a.txt", b'a.jpg, "A"\nb.jpg, B\n', "line 2: expected image"),
+        ("a.txt", b"a.jpg\tA\nb.jpg\tB\0\n", "null character"),
         ("a.txt", b"\n", "no samples"),
         ("a.csv", b"path,label\na.jpg,1,000\n", "line 2: expected 2 columns"),
         ("a.csv", b'path,label\na.jpg,"Hi\nb.jpg,there"\n', "line 2: bad quoting"),

@@ -1,7 +1,7 @@
 """Reading a label file. Its first lines say which format it has, and every later line is held to that."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, dropwhile, islice
@@ -24,29 +24,27 @@ _DICTIONARY = re.compile(r"(?i).*(dict|char|keys|vocab|alphabet).*\.txt")
 
 
 def read_rows(path: Path, layout: Layout | None = None) -> Iterator[Row]:
-    """Yield the rows as written. A line that does not fit raises ValueError with its number."""
+    """The rows as written. A line that does not fit raises ValueError with its number."""
     layout = layout or Layout()
     lines = _lines(path, layout.encoding)
     first = list(islice(lines, FIRST_ROWS))
     if not first:
-        return
+        return iter(())
     number, opening = first[0]
     if "\0" in opening:
         raise ValueError(f"{path}, line {number}: not text; if it is a label file, name its encoding")
     suffix = path.suffix.lower()
     looks_like_json = suffix in (".json", ".jsonl") or re.match(r'\s*(\{\s*("|$)|\[\s*(\{|$))', opening)
     if (suffix == ".jsonl" and opening[0] != "[") or (looks_like_json and is_record(opening, len(first) > 1)):
-        yield from record_rows(chain(first, lines), decode_line, layout, f"{path}, line")
-    elif looks_like_json:
+        return record_rows(chain(first, lines), decode_line, layout, f"{path}, line")
+    if looks_like_json:
         with open_text(path, layout.encoding) as stream:
-            yield from document_rows(path, stream.read(), layout)
-    else:
-        parse, first = _choose_parser(path, first, layout)
-        are_photos = any(holds_regions(line.partition("\t")[2]) for _, line in first)
-        rows = _parsed(path, chain(first, lines), parse, are_photos)
-        opening_rows = list(islice(rows, FIRST_ROWS))
-        _refuse_indices(path, [row[1] for row in opening_rows], layout)
-        yield from chain(opening_rows, rows)
+            text = stream.read()
+        return document_rows(path, text, layout)
+    parse, first = _choose_parser(path, first, layout)
+    are_photos = any(holds_regions(line.partition("\t")[2]) for _, line in first)
+    _refuse_indices(path, [row[1] for row in _parsed(path, first, parse, are_photos)], layout)
+    return _parsed(path, chain(first, lines), parse, are_photos)
 
 
 def _lines(path: Path, encoding: str) -> Iterator[_Line]:
@@ -56,19 +54,20 @@ def _lines(path: Path, encoding: str) -> Iterator[_Line]:
                 yield number, line.strip(" \n")
 
 
-def _parsed(path: Path, lines: Iterator[_Line], parse: _Parser, are_photos: bool) -> Iterator[Row]:
+def _parsed(path: Path, lines: Iterable[_Line], parse: _Parser, are_photos: bool) -> Iterator[Row]:
     """A cell may hold JSON: a list of images that share the label, or a list of a photo's regions."""
     for number, line in lines:
         try:
-            name, label = row = parse(line)
             if "[" not in line and not are_photos:
-                yield row
-            elif are_photos := are_photos or holds_regions(label):
+                yield parse(line)
+                continue
+            name, label = parse(line)
+            if are_photos := are_photos or holds_regions(label):
                 yield from region_rows(name, decode_line(label), None)
             elif name.startswith('["'):
                 yield from ((str(each), label) for each in decode_line(name))
             else:
-                yield row
+                yield name, label
         except ValueError as error:
             raise ValueError(f"{path}, line {number}: {error}") from None
 

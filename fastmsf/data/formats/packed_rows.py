@@ -38,20 +38,20 @@ class PackedRows:
 
     def _pack(self, path: Path, rows: Iterable[Row]) -> int:
         """Store the rows, and return how many illegible regions were left out."""
-        text, ends, illegible = bytearray(), array("q", [0]), 0
+        text, ends, illegible, outlines = bytearray(), array("q", [0]), 0, 0
         for row in rows:
-            if len(row) > 2 and row[1] == ILLEGIBLE:
-                illegible += 1
-                continue
-            if (packed := "\0".join(row)).count("\0") >= len(row):
-                raise ValueError(f"{path}, entry {len(ends)}: {row[:2]!r:.80} holds a null character")
+            if len(row) > 2:
+                if row[1] == ILLEGIBLE:
+                    illegible += 1
+                    continue
+                outlines += 1
             try:
-                text += packed.encode(errors="surrogateescape" if row[1].isascii() else "strict")
+                text += "\0".join(row).encode()
             except UnicodeEncodeError:
-                raise ValueError(
-                    f"{path}, entry {len(ends)}: {row[:2]!r} holds half a surrogate pair"
-                ) from None
+                raise ValueError(f"{path}, entry {len(ends)}: {row[:2]!r:.80} is not valid Unicode") from None
             ends.append(len(text))
+        if text.count(0) != len(ends) - 1 + outlines:
+            raise ValueError(f"{path}: a path or a label holds a null character")
         self._text: Any = text
         self._ends: Any = ends
         return illegible
@@ -74,7 +74,7 @@ class PackedRows:
         return (locate(self._root, self._row(index)[0]) for index in range(len(self)))
 
     def _row(self, index: int) -> list[str]:
-        row: str = self._text[self._ends[index] : self._ends[index + 1]].decode(errors="surrogateescape")
+        row: str = self._text[self._ends[index] : self._ends[index + 1]].decode()
         return row.split("\0")
 
     def __getstate__(self) -> dict[str, Any]:
