@@ -88,8 +88,9 @@ def norm_act_backward(
         count = tl.maximum(own.rows, 1).to(mean.dtype)
         offset, slope = of_bias / count, of_weight * inverse_deviation / count
 
-    for end_row in range(own.end_row, own.first_row, -PLAN.rows):
-        row = end_row - PLAN.rows + tl.arange(0, PLAN.rows)
+    # Counting up, since Triton 3.6 silently skips a loop whose step is `-PLAN.rows`.
+    for done in range(0, own.end_row - own.first_row, PLAN.rows):
+        row = own.end_row - done - PLAN.rows + tl.arange(0, PLAN.rows)
         extra = read(residual, residual_strides, row, own, PLAN)
         next_value = read(x, x_strides, row - PLAN.rows, own, PLAN)
         next_incoming = read(grad, grad_strides, row - PLAN.rows, own, PLAN)

@@ -107,8 +107,8 @@ def norm_act_forward(
             if tl.program_id(0) == 0:
                 tl.store(batches, tl.load(batches) + 1)
 
-    for end_row in range(own.end_row, own.first_row, -ROWS):
-        row = end_row - ROWS + tl.arange(0, ROWS)
+    for done in range(0, own.end_row - own.first_row, ROWS):
+        row = own.end_row - done - ROWS + tl.arange(0, ROWS)
         next_value = read(x, x_strides, row - ROWS, own, PLAN)
         next_extra = read(residual, residual_strides, row - ROWS, own, PLAN)
         result = before_relu(value.to(ACC) - mean[None, :], scale, shift, extra)

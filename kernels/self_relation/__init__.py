@@ -21,7 +21,7 @@ from .passes import self_relation_backward, self_relation_forward
 
 _HALVES = {torch.float16: tl.float16, torch.bfloat16: tl.bfloat16}
 _LONGEST_SORTED_IN_REGISTERS = 2048
-_MAX_WARPS = 16
+_MAX_WARPS = 8  # more would spill
 
 
 def prefers_sorting(cells: int, width: int, half: bool) -> bool:
