@@ -47,14 +47,7 @@ def check(
     from ..data.sheet import contact_sheet, picture_format, save_picture
     from ..data.survey import Survey
 
-    dataset = open_sources(
-        sources,
-        root,
-        encoding,
-        image_column=image_column,
-        label_column=label_column,
-        label_pattern=label_pattern,
-    )
+    dataset = open_sources(sources, root, encoding, image_column, label_column, label_pattern)
     check_outputs("data check", [sheet], chain([font], dataset.files()), overwrite=overwrite)
     if sheet:
         picture_format(sheet)
@@ -121,14 +114,7 @@ def convert(
     from ..data import describe_skipped, write_lmdb
     from ..data.survey import Survey
 
-    dataset = open_sources(
-        sources,
-        root,
-        encoding,
-        image_column=image_column,
-        label_column=label_column,
-        label_pattern=label_pattern,
-    )
+    dataset = open_sources(sources, root, encoding, image_column, label_column, label_pattern)
     survey = Survey()
 
     def usable(indices: Iterator[int]) -> Iterator[tuple[bytes, str]]:

@@ -58,14 +58,7 @@ def eval(
     from ..evaluation import Outcome, Report, evaluate, sample_file
     from ..evaluation.sample_file import MARKS
 
-    dataset = open_sources(
-        sources,
-        root,
-        encoding,
-        image_column=image_column,
-        label_column=label_column,
-        label_pattern=label_pattern,
-    )
+    dataset = open_sources(sources, root, encoding, image_column, label_column, label_pattern)
     inputs = chain([model, lexicon], dataset.files())
     check_outputs("eval", [per_sample, report], inputs, overwrite=overwrite, marks=MARKS)
     with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -34,11 +34,25 @@ Overwrite = Annotated[
 ]
 
 
-def open_sources(sources: Sequence[Path], root: Path | None, encoding: str, **layout: Any) -> "WordDataset":
+def open_sources(
+    sources: Sequence[Path],
+    root: Path | None,
+    encoding: str,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    label_pattern: str | None = None,
+) -> "WordDataset":
     """Open the data, and say what was passed over."""
     from ..data import WordDataset
 
-    dataset = WordDataset(sources, root=root, encoding=encoding, **layout)
+    dataset = WordDataset(
+        sources,
+        root=root,
+        encoding=encoding,
+        image_column=image_column,
+        label_column=label_column,
+        label_pattern=label_pattern,
+    )
     for note in dataset.notes:
         remarks.print(printable(note))
     return dataset

@@ -12,7 +12,11 @@ from ..data.skipped import Skipped
 from .scores import Outcome
 
 _COLUMNS = ("set", "path", "label", "text", "correct", "one_minus_ned", "confidence", "left_out")
-MARKS = (*(gap.join(f'"{name}"' for name in _COLUMNS) for gap in ",\t"), '"left_out": ')
+MARKS = (
+    *(gap.join(f'"{name}"' for name in _COLUMNS) for gap in ",\t"),
+    '"left_out": null}',
+    '"confidence": null, "left_out": ',
+)
 """What tells such a file from a user's: its header as it is written here, or its last key."""
 _FORMULA_STARTS = ("=", "+", "-", "@", "'", "＝", "＋", "－", "＠")
 

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 from html.parser import HTMLParser
 from importlib import import_module
 
@@ -10,6 +12,7 @@ import fastmsf
 from fastmsf.cli import app
 from tests.data.samples import write_list
 from tests.evaluation.scripted import ScriptedModel
+from tests.samples import write_words
 
 
 @pytest.fixture
@@ -135,3 +138,31 @@ def test_a_checkpoint_is_scored_with_the_decoding_options(tmp_path):
     (expected,) = model.read(words / "images/0.png", allowlist="7", decoder="ctc")
     record = json.loads((tmp_path / "out.jsonl").read_text())
     assert (record["text"], record["confidence"]) == (expected.text, round(expected.confidence, 6))
+
+
+def test_a_named_model_is_scored_with_a_pattern_and_without_torch(tmp_path):
+    words = write_words(tmp_path, ["HOTEL", "2049"])
+    script = f"""
+import sys
+sys.modules["torch"] = None
+import fastmsf, fastmsf.cli
+print(fastmsf.evaluation.evaluate("bundled", {str(words)!r}, second_look=False).total.correct)
+fastmsf.cli.main()
+"""
+    arguments = [
+        "eval",
+        words,
+        "--json",
+        "--device",
+        "cpu",
+        "--pattern",
+        "[0-9]+",
+        "--report",
+        words / "r.html",
+    ]
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    free, record = map(json.loads, done.stdout.splitlines())
+    assert (free, record["accuracy"], record["protocol"]) == (2, 50, "model")

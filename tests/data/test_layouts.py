@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from fastmsf.data import WordDataset
+from fastmsf.data.loading import batch_loader
 
 from .samples import contents, grey_png, write_list
 
@@ -148,6 +149,8 @@ def test_parquet_shards_are_one_set(tmp_path, write_parquet):
     dataset = pickle.loads(pickle.dumps(WordDataset(tmp_path)))
     assert [(part.name, part.indices) for part in dataset.sets] == [("train", range(6))]
     assert contents(dataset) == list(enumerate(["007", "é", ""] * 2))
+    loader = batch_loader(dataset, (8, 24), num_workers=1, multiprocessing_context="fork", timeout=60)
+    assert [batch.pixels[:, 0, 0, 0].tolist() for batch in loader] == [[0, 1, 3, 4]]
 
 
 def test_parquet_of_paths_classes_and_faults(tmp_path, write_parquet):

@@ -96,7 +96,7 @@ class Keys:
 
     def __init__(self, first: list[Any], layout: Layout) -> None:
         fields = [_fields(_record(record)) for record in first]
-        names = list(max(fields, key=len))
+        names = max((list(each) for each in fields), key=len)
         if any(name.endswith("original_width") for name in names):
             raise ValueError("Label Studio's boxes, in percent, are not read; give polygons in pixels")
         rows = [[each.get(name, [""])[0] for name in names] for each in fields]
