@@ -46,6 +46,10 @@ def tables(records=None):
         threshold: {"Crops kept, %": kept, "Of those, right, %": right}
         for threshold, (kept, right) in main["confidence"].items()
     }
+    fresh = {
+        kind: {"Read exactly, %": right, "Wrong at 0.9 or more, %": sure}
+        for kind, (right, sure) in main.get("fresh", {}).items()
+    }
     remarks = (
         f"A right reading is surer than a wrong one in {main['separation']:.1f}% of pairs. "
         f"Blank crops score {main['blank']:.3f} at most, and noise {main['noise']:.3f}.\n\n"
@@ -59,6 +63,7 @@ def tables(records=None):
             "Plates right, %", {name: each["plates"] for name, each in readers.items()}
         ),
         "accuracy_confidence": _table("Confidence at least", confidence) + remarks,
+        "accuracy_fresh": _table("Fresh crops", fresh),
     }
 
 

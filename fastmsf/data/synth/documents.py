@@ -73,9 +73,9 @@ class Documents:
         kind = random.random()
         if kind < 0.08:
             return self.texts.fitted(self.long_code(random, length), random)
-        if length < 3 and kind < 0.5:
-            return "".join(random.choices(self.texts.signs, k=random.choice((1, 1, 1, length))))
-        part = self.entry if kind < 0.5 else self.prose_word if kind < 0.82 else self.foreign_word
+        if length < 5 and kind < 0.55:
+            return "".join(random.choices(self.texts.signs, k=random.choice((1, 1, 1, 1, length))))
+        part = self.entry if kind < 0.5 else self.prose_word if kind < 0.76 else self.foreign_word
         if length < 12 and kind < 0.35:
             part = self.value
         capitals = random.random() < (0.4 if kind < 0.5 else 0.1)

@@ -96,7 +96,9 @@ class Texts:
         if suits_english(alphabet):  # accents and rare signs would crowd the plain letters out of codes
             self.pools = [[symbol for symbol in pool if symbol.isascii()] or pool for pool in self.pools] * 2
             self.pools.append(self.standalone)
-        self.signs = [symbol for symbol in self.standalone if not symbol.isalpha()] or self.standalone
+        signs = [symbol for symbol in self.standalone if not symbol.isalpha()]
+        self.signs = signs + 3 * [sign for sign in signs if sign in string.punctuation] or self.standalone
+        self.accents = [symbol for symbol in small if not symbol.isascii() and script(symbol) == "Latn"]
         # A large alphabet needs more random text, since a word list leaves most of it rare.
         self.code_share = 1.0 if not self.words else 0.07 if len(alphabet) < 500 else 0.3
 
@@ -164,6 +166,12 @@ class Texts:
         return random.choices(self.words, cum_weights=self.cumulative_weights)[0]
 
     def accented_word(self, random: Random) -> str:
+        """A listed word with an accent, or any word with one put in, so that rare ones get practice too."""
+        if self.accents and not self.marks and random.random() < 0.35:
+            word, letter = self.word(random), random.choice(self.accents)
+            plain = unicodedata.normalize("NFD", letter)[0]
+            at = word.index(plain) if plain in word else random.randrange(len(word))
+            return word[:at] + letter + word[at + 1 :]
         if not self.accented:
             return self.word(random)
         return random.choices(self.accented, cum_weights=self.accented_weights)[0]
