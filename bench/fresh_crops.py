@@ -68,13 +68,14 @@ def crop_of(kind, random, font, segment_font):
         case "No text":
             grain = np.random.default_rng(random.getrandbits(32)).normal(0, random.uniform(0, 8), (40, 160))
             return (random.randint(30, 225) + grain).clip(0, 255).astype(np.uint8), ""
+    street = random.choice(("Road", "St.", "Lane"))
     text = {
         "Decimal points": number + random.choice(("", "%")),
         "Lone signs": random.choice("*/+=#%&?@$"),
         "Long digits": digits(random.randint(14, 20)),
         "Accents": random.choice(ACCENTED.split()),
         "Prices": random.choice(("€{}", "${}", "£{}", "{} €", "2 {}")).format(number),
-        "Addresses": f"{random.randint(1, 999)} {word.capitalize()} {random.choice(('Road', 'St.', 'Lane'))}, {digits(5)}",
+        "Addresses": f"{random.randint(1, 999)} {word.capitalize()} {street}, {digits(5)}",
     }[kind]
     return draw(text, font), text
 
