@@ -72,8 +72,8 @@ def _recurrence(log_probs: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
         symbol = torch.logaddexp(symbol, torch.where(differs, arrived, blank)) + emit_symbol
         blank = arrived + emit_blank
         arrived = torch.logaddexp(blank, F.pad(symbol[:, :-1], (1, 0), value=_NEVER))
-    likelihood = arrived.gather(1, lengths[:, None])[:, 0]
-    return torch.where(likelihood < _NEVER / 2, 0.0, -likelihood)
+    log_likelihood = arrived.gather(1, lengths[:, None])[:, 0]
+    return torch.where(log_likelihood < _NEVER / 2, 0.0, -log_likelihood)
 
 
 def _unsupported(logits: Tensor, targets: Tensor, lengths: Tensor) -> str | None:

@@ -9,7 +9,7 @@ from fastmsf.ops.attention_gru import Weights, op
 
 from .compare import DEVICE, recorded_launches, with_gradients
 from .contract import both_backends
-from .walks import WalkContract, crowd_the_card
+from .walks import LINE_COLUMNS, WalkContract, crowd_the_card
 
 
 def function(columns, previous, *weights):
@@ -56,16 +56,20 @@ def train(*sizes, autocast=True):
 def model_calls():
     train(2, 256, 2, 2, 256, 256, 37)
     train(2, 1, 2, 2, 256, 256, 37)
+    train(2, 512, 1, 1, 256, 256, 37)
     train(1, 128, 2, 2, 128, 64, 95)
+    train(2, 128, 2, 2, 192, 96, 370)
+    train(2, 16, 2, 200, 192, 96, 370)
 
 
 def widest_calls():
-    train(1, 64, 1, 1, 256, 256, 1, autocast=False)
+    train(1, 128, 1, 1, 256, 256, 1)
+    train(1, 128, 1, 1, 256, 256, 1, autocast=False)
 
 
 def many_sizes():
     for batch in range(1, 65):
-        train(2, batch, 1 + batch % 26, 25, 16, 16, 37)
+        train(2, batch, 1 + batch * 7 % 201, LINE_COLUMNS[batch % 11], 16, 16, 37)
 
 
 class TestAttentionGru(WalkContract):
@@ -74,15 +78,34 @@ class TestAttentionGru(WalkContract):
     equation = staticmethod(equation)
     arguments = staticmethod(arguments)
     max_launches = 22
-    variants_for_many_sizes = 7  # two walks each way, the columns' gradient and a cast each way
+    variants_for_many_sizes = 7  # two walks each way, the keys' gradient and a cast each way
 
     @pytest.mark.parametrize("sizes", [(2, 1, 3, 35, 40, 72, 11), (1, 1, 17, 2, 3, 2, 3)])
     def test_many_columns_deep_products_and_many_steps(self, sizes):
-        self.check(sized(*sizes, DEVICE), "triton")
+        self.check_rounding(sized(*sizes, DEVICE), "triton")
 
-    def test_several_rows_a_program(self, monkeypatch):
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+    def test_most_rows_a_program(self, monkeypatch, dtype):
         crowd_the_card(monkeypatch)
-        self.check(sized(2, 9, 2, 5, 20, 7, 4, DEVICE), "triton")
+        self.check_rounding(sized(1, 9, 2, 35, 20, 7, 4, DEVICE), "triton", dtype)
+
+    @pytest.mark.emulated
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+    def test_a_line_at_the_widths_of_mini(self, monkeypatch, dtype):
+        crowd_the_card(monkeypatch, 2)
+        self.check_rounding(sized(1, 3, 2, 70, 192, 96, 370, DEVICE), "triton", dtype)
+
+    def test_a_sharp_peak_keeps_its_gradient_in_half_precision(self):
+        columns, previous, *weights = sized(1, 1, 1, 2, 4, 1, 1, DEVICE)
+        own = Weights(*weights)
+        own.key_weight.zero_()[..., 0], own.key_bias[:], own.score_weight[:] = 1, 0, 8
+        columns[..., 0] = torch.tensor([0.5, -0.5])  # the first column gets 0.9994, which rounds to 1
+        args = [columns, previous, *weights]
+        exact, grad = with_gradients(equation, args)
+        with fastmsf.use_backend("triton"), torch.autocast(DEVICE, torch.bfloat16):
+            actual, _ = with_gradients(function, args, grad)
+        index = 2 + Weights._fields.index("score_weight")
+        torch.testing.assert_close(actual[index], exact[index], rtol=0.1, atol=0)
 
     @both_backends
     def test_sizes_of_one(self, backend):
@@ -98,6 +121,15 @@ class TestAttentionGru(WalkContract):
         wanted, grad = with_gradients(equation, [columns, wild.clamp(0, 4), *weights])
         with fastmsf.use_backend(backend):
             torch.testing.assert_close(with_gradients(function, [columns, wild, *weights], grad)[0], wanted)
+
+
+@pytest.mark.parametrize(("batch", "programs"), [(1, 2), (33, 66), (256, 128), (512, 128)])
+def test_large_batches_fill_an_h100(monkeypatch, batch, programs):
+    from fastmsf.kernels.attention_gru import plan_decoder
+
+    crowd_the_card(monkeypatch, 132)
+    grid, _ = plan_decoder(torch.empty(2, 1024, 256, device=DEVICE), batch)
+    assert grid[0] * grid[1] == programs
 
 
 def test_launches_do_not_grow_with_the_label():

@@ -14,7 +14,7 @@ from . import test_attention_gru as taught
 from .compare import DEVICE, assert_accurate, recorded_launches, with_gradients
 from .contract import both_backends, restride
 from .dry_run import compiled_variants
-from .walks import crowd_the_card
+from .walks import LINE_COLUMNS, crowd_the_card
 
 
 def function(tensors, steps, allowed=None):
@@ -80,6 +80,9 @@ def model_calls():
     read(2, 256, 2, 256, 256, 37)
     read(1, 256, 2, 256, 256, 7000, allowlist=True)
     read(1, 256, 2, 128, 64, 95)
+    read(2, 512, 2, 192, 96, 370)
+    read(2, 1, 25, 192, 96, 370, autocast=False)
+    read(2, 128, 25, 192, 96, 370, autocast=False)
 
 
 def widest_calls():
@@ -89,7 +92,7 @@ def widest_calls():
 
 def many_sizes():
     for batch in range(1, 65):
-        read(2, batch, 25, 16, 16, 37, steps=batch)
+        read(2, batch, LINE_COLUMNS[batch % 11], 16, 16, 37, steps=1 + batch * 7 % 201)
 
 
 @both_backends
@@ -104,6 +107,7 @@ def test_any_strides_and_mix_of_dtypes(backend, seed):
     )
 
 
+@pytest.mark.emulated
 @both_backends
 def test_words_of_one_program_end_at_different_steps(backend, monkeypatch):
     crowd_the_card(monkeypatch)
@@ -118,6 +122,31 @@ def test_words_of_one_program_end_at_different_steps(backend, monkeypatch):
     classifier_weight[:, 0], classifier_bias[:, 0] = 200 * torch.eye(12)[0], -100
     lengths = (check(backend, tensors, 5) != 0).sum(2)
     assert len(lengths[:, :8].unique()) >= 4
+
+
+@both_backends
+def test_a_line_at_the_widths_of_mini(backend):
+    check(backend, sized(1, 1, 280, 192, 96, 370), 2)
+
+
+@both_backends
+def test_a_short_word_does_not_pay_for_the_longest(backend, monkeypatch):
+    from fastmsf.kernels.common import INTERPRETED
+    from fastmsf.ops.attention_gru import _Cell
+
+    if backend == "triton" and not INTERPRETED:
+        pytest.skip("only the interpreter lets a kernel's steps be counted")
+    tensors = sized(1, 1, 3, 6, 5, 4, "cpu")
+    # Id 0 leads to id 1, and id 1 to the end, through the first unit of the state.
+    weights, (classifier_weight, classifier_bias) = Weights(*tensors[1:-2]), tensors[-2:]
+    weights.embedding[0, :2, 0], weights.symbol_weight[0, 12, 0] = torch.tensor([-3.0, 3]), 3
+    weights.input_bias[0, 6] = -20
+    classifier_weight[0, :2, 0], classifier_bias[:] = torch.tensor([99.0, -99]), 0
+    owner, name = (greedy_op.kernels, "advance") if backend == "triton" else (_Cell, "step")
+    step, calls = getattr(owner, name), []
+    monkeypatch.setattr(owner, name, lambda *args: calls.append(1) or step(*args))
+    assert check(backend, tensors, 201).flatten().tolist() == [1] + [0] * 200
+    assert len(calls) == 2
 
 
 @both_backends
@@ -169,6 +198,7 @@ def test_states_have_a_gradient(backend):
     torch.testing.assert_close(actual, [each.float() for each in exact])
 
 
+@pytest.mark.emulated
 @both_backends
 def test_autocast_keeps_the_dtypes(backend):
     tensors = sized(1, 1, 3, 6, 5, 4)
@@ -182,12 +212,13 @@ def test_five_launches_and_no_host_sync():
     with fastmsf.use_backend("triton"), recorded_launches(execute=False) as launches:
         function(tensors, 26)
     assert launches.kernels == ["copy_many", "attention_gru_greedy"]
-    assert launches.aten == ["addmm", "mm", "baddbmm"]
+    assert launches.aten == ["addmm", "bmm", "baddbmm"]
 
 
 def test_opcheck():
     columns, *weights = sized(1, 1, 2, 4, 4, 3)
-    results = torch.library.opcheck(greedy_op.custom_op, (False, columns, None, *weights, 2, torch.float32))
+    args = (True, False, columns, None, *weights, 2, torch.float32)
+    results = torch.library.opcheck(greedy_op.custom_op, args)
     assert set(results.values()) == {"SUCCESS"}
 
 
@@ -210,12 +241,13 @@ def test_exports_for_any_batch():
     torch.testing.assert_close(exported.module()(cells), reader(cells))
 
 
-@pytest.mark.parametrize(("arch", "calls"), [(90, "model_calls"), (86, "widest_calls")])
+@pytest.mark.parametrize(("arch", "calls"), [(90, "model_calls"), (80, "widest_calls"), (86, "widest_calls")])
 def test_compiles_for(arch, calls):
     walks = [variant for variant in compiled_variants(__name__, arch, calls) if variant.name != "copy_many"]
     assert walks
     if arch == 90:
-        assert all(walk.stack == 0 and walk.matrix != "-" and walk.load == 16 for walk in walks), walks
+        assert all(walk.stack == 0 and walk.load == 16 for walk in walks), walks
+        assert sum(walk.matrix == "-" for walk in walks) == 2  # those in float32
 
 
 def test_batch_size_and_length_cause_no_recompiles():

@@ -9,7 +9,7 @@ from fastmsf.ops.bilstm import in_one_buffer, op
 
 from .compare import DEVICE, assert_accurate, with_gradients
 from .contract import both_backends
-from .walks import WalkContract, crowd_the_card
+from .walks import LINE_COLUMNS, WalkContract, crowd_the_card
 
 
 @pytest.fixture(autouse=True)
@@ -54,18 +54,20 @@ def train(batch, steps, inputs, hidden, autocast=True):
 def model_calls():
     train(256, 25, 512, 256)
     train(128, 25, 192, 96)
+    train(128, 2, 320, 160)
+    train(16, 2, 320, 160)
     with torch.autocast("cpu"):
         function(*sized(1024, 2, 512, 256))
 
 
 def widest_calls():
-    train(1, 1, 1, 256)
-    train(1, 1, 1, 256, autocast=False)
+    train(64, 1, 1, 256)
+    train(64, 1, 1, 256, autocast=False)
 
 
 def many_sizes():
     for batch in range(1, 65):
-        train(batch, 1 + batch % 26, 16, 16)
+        train(batch, [1, *LINE_COLUMNS][batch % 12], 16, 16)
 
 
 class TestBiLSTM(WalkContract):
@@ -74,15 +76,22 @@ class TestBiLSTM(WalkContract):
     equation = staticmethod(equation)
     arguments = staticmethod(arguments)
     max_launches = 10
-    variants_for_many_sizes = 4  # a walk and a cast each way
+    variants_for_many_sizes = 6  # two walks and a cast each way
 
     @pytest.mark.parametrize("sizes", [(9, 3, 5, 72), (1, 1, 1, 1)])
     def test_many_programs_deep_products_and_sizes_of_one(self, sizes):
         self.check(sized(*sizes, DEVICE), "triton")
 
-    def test_most_rows_a_program(self, monkeypatch):
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+    def test_most_rows_a_program(self, monkeypatch, dtype):
         crowd_the_card(monkeypatch)
-        self.check(sized(17, 2, 3, 4, DEVICE), "triton")
+        self.check_rounding(sized(17, 2, 3, 4, DEVICE), "triton", dtype)
+
+    @pytest.mark.emulated
+    @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+    def test_the_width_of_mini(self, monkeypatch, dtype):
+        crowd_the_card(monkeypatch, 4)
+        self.check_rounding(sized(3, 3, 8, 160, DEVICE), "triton", dtype)
 
 
 @both_backends

@@ -11,6 +11,7 @@ from fastmsf.ops.ctc_loss import op
 from .compare import DEVICE, with_gradients
 from .contract import OpContract, both_backends
 from .dry_run import compiled_variants
+from .walks import LINE_COLUMNS
 
 
 def equation(logits, targets, lengths):
@@ -36,7 +37,7 @@ def on_device(logits, targets, lengths):
 
 
 def model_calls():
-    for sizes in [(256, 25, 37, 26), (2, 40, 7000, 26)]:
+    for sizes in [(256, 25, 37, 26), (2, 40, 7000, 26), (1, 800, 370, 201)]:
         logits, targets, lengths = sized(*sizes)
         with_gradients(ctc_loss, [logits.bfloat16(), targets, lengths])
     ones = torch.ones(1, 1, dtype=torch.int32)
@@ -46,6 +47,11 @@ def model_calls():
 def many_sizes():
     for batch in range(1, 65):
         with_gradients(ctc_loss, sized(batch, 25, 37, 1 + batch % 40))
+
+
+def many_widths():
+    for columns in LINE_COLUMNS:
+        with_gradients(ctc_loss, sized(2, columns, 370, min(columns // 3, 201)))
 
 
 @pytest.fixture(params=["library", "recurrence", "triton"])
@@ -75,6 +81,10 @@ class TestCtcLoss(OpContract):
         logits, targets, _ = sized(1, 37, 150, 34)
         targets[0, 33] = targets[0, 2]
         self.check(on_device(logits, targets.int(), [34]), each_form)
+
+    def test_a_line_with_more_columns_than_slots(self):
+        logits, targets, _ = sized(1, 257, 5, 40)
+        self.check(on_device(logits, targets, [39]), "triton")
 
     @both_backends
     def test_confident_logits(self, backend):
@@ -110,6 +120,10 @@ def test_bad_ids_and_lengths_spoil_only_their_sample(each_form, symbol, length):
 
 def test_batch_size_and_length_cause_no_recompiles():
     assert len(compiled_variants(__name__, 90, "many_sizes")) == 2
+
+
+def test_all_widths_of_lines_take_four_variants_each_way():
+    assert len(compiled_variants(__name__, 90, "many_widths")) == 8
 
 
 @pytest.mark.parametrize(
