@@ -9,11 +9,24 @@ import torch
 # This also puts Triton in its interpreter where there is no GPU. There it counts launches and is never timed.
 from tests.conftest import real_data, seeded  # noqa: F401
 
-from .harness import DISAGREES, ON_GPU, REHEARSAL, machine, race
+from .harness import DISAGREES, LONG, ON_GPU, REHEARSAL, machine, race
 from .report import tables
 
 _records = []
 torch.backends.cudnn.benchmark = True
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="on a CPU, also run the cases that take long")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "long: on a CPU, it runs only with --long")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not LONG:
+        pytest.skip("it runs with --long")
 
 
 @pytest.fixture

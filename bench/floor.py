@@ -4,6 +4,7 @@ It counts a step on meta tensors, in bf16. Every tensor that a launch is given c
 stayed in cache from one launch to the next, and only matrix products count as operations.
 """
 
+import json
 import os
 from collections import defaultdict
 from contextlib import ExitStack
@@ -19,6 +20,8 @@ from fastmsf.diagnostics.op_cases import SHAPES
 from fastmsf.models import ARCHITECTURES
 from tests.ops.compare import recorded_launches
 from tests.ops.meta import ChannelsLast, on_meta
+
+from .report import FLOOR, floor_table
 
 BATCH = 256
 BYTES_A_SECOND, OPERATIONS_A_SECOND = 3.0e12, 790e12
@@ -85,23 +88,21 @@ def costs(architecture):
     return parts
 
 
-def table():
-    lines = [
-        "| Part | Launches | MB an image | MFLOP an image | Floor, µs an image |",
-        "|---|---|---|---|---|",
-    ]
-    for architecture in ARCHITECTURES:
-        rows = [
-            (name, launches, moved / 1e6 / BATCH, done / 1e6 / BATCH,
-             max(moved / BYTES_A_SECOND, done / OPERATIONS_A_SECOND) * 1e6 / BATCH)
+def figures():
+    """For each model and part: launches, and an image's MB, MFLOP and microseconds."""
+    return {
+        f"{architecture.upper()} base": {
+            name: [
+                launches, round(moved / 1e6 / BATCH, 3), round(done / 1e6 / BATCH, 1),
+                round(max(moved / BYTES_A_SECOND, done / OPERATIONS_A_SECOND) * 1e6 / BATCH, 3),
+            ]
             for name, (launches, moved, done) in costs(architecture).items()
-        ]  # fmt: skip
-        total = (f"**{architecture.upper()} base**", *map(sum, list(zip(*rows, strict=True))[1:]))
-        for row in [total, *sorted(rows, key=lambda row: -row[4])]:
-            lines.append("| {} | {} | {:.2f} | {:,.0f} | {:.2f} |".format(*row))
-    return "\n".join(lines) + "\n"
+        }
+        for architecture in ARCHITECTURES
+    }  # fmt: skip
 
 
 if __name__ == "__main__":
     os.environ["TRITON_INTERPRET"] = "1"  # so that launches are planned for an H100
-    print(table())
+    FLOOR.write_text(json.dumps(figures()) + "\n", encoding="utf-8")
+    print(floor_table())

@@ -20,6 +20,7 @@ NEEDED = ("torch", "triton", "lmdb", "rapidfuzz", "fontTools", "safetensors", "p
 # Most important first. Compiling for other cards needs no GPU, and is left to CI.
 STAGES = {
     "tests": ["tests/ops", "-k", "not compiles_for"],
+    "real-crop-tests": ["tests/models/test_real_crops.py"],
     "model-tests": ["tests/models/test_backends.py", "tests/training/test_step.py", "tests/test_on_a_gpu.py"],
     "training": ["bench/test_training.py", "-k", "step and not compiled"],
     "ops": ["bench/test_ops.py"],
@@ -29,7 +30,7 @@ STAGES = {
     "compiled-msfarn": ["bench/test_training.py", "-k", "step and compiled and msfarn"],
     "compiled-msrn": ["bench/test_training.py", "-k", "step and compiled and msrn"],
     "sweeps": ["bench/test_crossover.py", "bench/test_scaling.py"],
-    "forward": ["bench/test_training.py", "-k", "forward"],
+    "forward": ["bench/test_training.py", "-k", "forward or share"],
 }
 
 
@@ -39,6 +40,10 @@ def run_stage(name, log, rehearse):
         # In a rehearsal these are only collected, as `make test` runs them.
         command += ["--collect-only", "-qq"] if rehearse else ["-n", str(min(os.cpu_count(), 8))]
     environment = os.environ | {"FASTMSF_RESULTS": str(log.parent), "FASTMSF_REHEARSE": "1" * rehearse}
+    if (crops := ROOT.parent / "shared/data").is_dir():
+        environment.setdefault("FASTMSF_DATA", str(crops))
+    if name == "real-crop-tests" and "FASTMSF_DATA" not in environment and not rehearse:
+        return "skipped, as FASTMSF_DATA is not set"
     with log.open("a") as stream:
         print(f"\n######## {name}", file=stream, flush=True)
         try:
@@ -67,12 +72,12 @@ def main():
     for name in options.stages or STAGES:
         outcomes.append(run_stage(name, out / "log.txt", options.rehearse))
         print(f"{name}: {outcomes[-1]}", flush=True)
-        if outcomes[-1] != "passed":
+        if outcomes[-1].startswith(("failed", "stopped")):
             print((out / "log.txt").read_text()[-3000:], flush=True)
         summary = "".join(tables(read(*out.glob("results.jsonl"))).values())
         (out / "summary.md").write_text(summary, encoding="utf-8")
     print(f"The figures are in {out / 'summary.md'}")
-    sys.exit(set(outcomes) != {"passed"})
+    sys.exit(any(outcome.startswith(("failed", "stopped")) for outcome in outcomes))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,11 +17,13 @@ ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"
 REHEARSAL = bool(os.environ.get("FASTMSF_REHEARSE"))
 """Run every line on the smallest inputs, without a compiler. The figures mean nothing."""
+LONG = ON_GPU or REHEARSAL or "--long" in sys.argv
+"""Whether to run the cases marked `long`, and the slowest compilations."""
 WITH_COMPILE = not os.environ.get("FASTMSF_NO_COMPILE")
 
 DISAGREES = "disagrees with ours"
 
-_SECONDS_A_CASE = 1.5
+_SECONDS_A_CASE = 1.0
 _ROUNDS = range(5, 201)
 _CALLS_A_GRAPH = 10
 
@@ -41,6 +44,7 @@ class Contender:
     capturable: bool = False  # whether to time it on the device too, by graph replay
     launches: int | None = None
     accuracy: float | None = None
+    baseline: bool = False  # whether it does the same job without fastmsf's fast paths
 
 
 def synchronised(function):
@@ -50,17 +54,19 @@ def synchronised(function):
 
 
 def race(benchmark, contenders, check=None, memory=True, clock=time.perf_counter, pause=0.0):
-    """A row of figures for each contender. `check(ours, theirs)` sees their results before any timing."""
+    """A row of figures for each contender. `check(ours, theirs)` sees their results before any timing.
+
+    `pause` lets a contender's idle threads stop spinning before the next one's timing starts.
+    """
     rows, ready, results = {name: {} for name in contenders}, {}, []
     for name, contender in contenders.items():
         pools = _graph_pool_bytes()
         try:
             results.append(contender.run())
-        except Exception as error:
-            if not ready or REHEARSAL:
+        except (torch.OutOfMemoryError, MemoryError):  # any other crash fails the case
+            if not ready:
                 raise
-            too_big = isinstance(error, torch.OutOfMemoryError | MemoryError)
-            rows[name]["failure"] = "does not fit in memory" if too_big else repr(error)[:200]
+            rows[name]["failure"] = "does not fit in memory"
             continue
         if check is not None and ready:
             try:
@@ -72,24 +78,30 @@ def race(benchmark, contenders, check=None, memory=True, clock=time.perf_counter
             synchronised(contender.run)
         ready[name] = contender
         rows[name] |= {"launches": contender.launches, "accuracy": contender.accuracy}
+        rows[name] |= {"baseline": contender.baseline}
         if memory:
             rows[name]["peak_mb"] = (_peak_bytes(contender.run) + _graph_pool_bytes() - pools) / 1e6
 
     times = {name: [] for name in ready}
 
-    def take_turn(*names):
-        for name in names:
+    def time_once(name):
+        start = clock()
+        synchronised(ready[name].run)
+        times[name].append(clock() - start)
+
+    def others_take_turns():
+        for name in others:
             time.sleep(pause)
-            start = clock()
-            synchronised(ready[name].run)
-            times[name].append(clock() - start)
+            time_once(name)
+        time.sleep(pause)
 
     ours, *others = ready
-    take_turn(*ready)
-    rounds = int(_SECONDS_A_CASE / sum(first for (first,) in times.values()))
+    others_take_turns()
+    time_once(ours)
+    rounds = int(_SECONDS_A_CASE / sum(first + pause for (first,) in times.values()))
     rounds = 1 if REHEARSAL else min(max(rounds, _ROUNDS[0]), _ROUNDS[-1])
     # Baselines run between our rounds, so that any drift in the machine meets all alike.
-    benchmark.pedantic(take_turn, (ours,), setup=lambda: take_turn(*others), rounds=rounds)
+    benchmark.pedantic(time_once, (ours,), setup=others_take_turns, rounds=rounds)
     for name, contender in ready.items():
         low, median, high = (1e3 * value for value in statistics.quantiles(times[name], n=4))
         rows[name] |= {"wall_ms": median, "wall_quartiles_ms": [low, high]}
@@ -100,8 +112,11 @@ def race(benchmark, contenders, check=None, memory=True, clock=time.perf_counter
 
 def _replay_ms(function):
     """Device time alone. Inputs that fit in L2 stay there, as they do between a model's layers."""
-    graph, times = torch.cuda.CUDAGraph(), []
-    with torch.cuda.graph(graph):
+    graph, stream, times = torch.cuda.CUDAGraph(), torch.cuda.Stream(), []
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):  # where batch norm takes its kernels at any size, and compiles them
+        function()
+    with torch.cuda.graph(graph, stream=stream):
         for _ in range(_CALLS_A_GRAPH):
             function()
     for _ in range(15):

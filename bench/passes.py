@@ -10,7 +10,9 @@ from tests.ops.compare import recorded_launches
 from .harness import DEVICE, ON_GPU, REHEARSAL, Contender
 
 HALF = torch.bfloat16 if ON_GPU else torch.float32
-both_passes = pytest.mark.parametrize("backward", [True, False], ids=["backward", "forward"])
+both_passes = pytest.mark.parametrize(
+    "backward", [pytest.param(True, id="backward"), pytest.param(False, id="forward", marks=pytest.mark.long)]
+)
 
 
 def inputs(batch, **options):
@@ -32,7 +34,7 @@ def passes(function, leaves, backward, backend="reference", *, capturable=True, 
             incoming.append(torch.empty_like(out).copy_(values))
         return [out.detach(), *torch.autograd.grad(out, leaves, incoming)]
 
-    contender = Contender(run, capturable)
+    contender = Contender(run, capturable, baseline=backend == "reference")
     if counted:
         try:
             run()

@@ -1,11 +1,18 @@
-"""Saved results as tables and a plot. `python -m bench.report` puts bench/results into the docs."""
+"""Saved results as tables and a plot: python -m bench.report [RESULTS.jsonl ...]
+
+It puts bench/results into the docs. The files that are named first replace the topics that they hold.
+"""
 
 import json
 import re
+import sys
 from collections import defaultdict
 from pathlib import Path
 
+from . import accuracy
+
 ROOT = Path(__file__).parents[1]
+FLOOR = ROOT / "bench/results/floor.json"
 _BLOCK = re.compile(r"(<!-- results: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -17,6 +24,27 @@ def read(*files):
 
 def saved():
     return read(*sorted(ROOT.glob("bench/results/*.jsonl")))
+
+
+def save(records):
+    """Each topic replaces all that was saved of it on that hardware, so that no renamed case stays behind."""
+    measured = {(each["topic"], each["hardware"]) for each in records}
+    files = defaultdict(str)
+    for each in [each for each in saved() if (each["topic"], each["hardware"]) not in measured] + records:
+        files["-".join(re.findall(r"\w+", each["hardware"].split(" (")[0].lower()))] += (
+            json.dumps(each) + "\n"
+        )
+    for name, text in files.items():
+        (ROOT / f"bench/results/{name}.jsonl").write_text(text, encoding="utf-8")
+
+
+def floor_table():
+    lines = ["| Part | Launches | MB an image | MFLOP an image | Floor, µs an image |", "| --- " * 5 + "|"]
+    for model, parts in json.loads(FLOOR.read_text(encoding="utf-8")).items():
+        rows = sorted(parts.items(), key=lambda part: -part[1][3])
+        for name, row in [(f"**{model}**", map(sum, zip(*parts.values(), strict=True))), *rows]:
+            lines.append("| {} | {} | {:.2f} | {:,.0f} | {:.2f} |".format(name, *row))
+    return "\n".join(lines) + "\n\n"
 
 
 def tables(records):
@@ -42,14 +70,22 @@ def _rows(record):
         def ratio(key, row=row):
             return f"{row[key] / ours[key]:.2f}×" if row is not ours and key in row and key in ours else ""
 
+        def gain(key, row=row):
+            times = [
+                each[key] for each in record["contenders"].values() if each.get("baseline") and key in each
+            ]
+            return f"{min(times) / ours[key]:.2f}×" if row is ours and times and key in ours else ""
+
         rate = record["images"] and row.get("wall_ms") and 1e3 * record["images"] / row["wall_ms"]
         yield {
             "Case": record["case"] if row is ours else "",
             "Contender": name,
             "Time, ms": row.get("failure") or _figure(row["wall_ms"]),
-            "Over ours": ratio("wall_ms"),
-            "Device ms": _figure(row.get("device_ms")),
-            "Device over ours": ratio("device_ms"),
+            "Relative time": ratio("wall_ms"),
+            "Gain over the best baseline": gain("wall_ms"),
+            "Device time, ms": _figure(row.get("device_ms")),
+            "Relative device time": ratio("device_ms"),
+            "Gain in device time": gain("device_ms"),
             "Images/s": _figure(rate),
             "Accuracy %": _figure(row.get("accuracy")),
             "Peak MB": _figure(row.get("peak_mb")),
@@ -63,12 +99,12 @@ def _figure(value):
 
 def pages():
     """The text of each page of the docs, with its generated blocks up to date."""
-    text = tables(saved())
+    text = tables(saved()) | accuracy.tables() | {"floor": floor_table()}
     return {
         page: _BLOCK.sub(
             lambda found: f"{found[1]}\n{text[found[2]]}{found[3]}", page.read_text(encoding="utf-8")
         )
-        for page in ROOT.glob("docs/*.md")
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     }
 
 
@@ -93,6 +129,7 @@ def plot_scaling(records, path):
 
 
 if __name__ == "__main__":
+    save(read(*map(Path, sys.argv[1:])))
     for page, text in pages().items():
         page.write_text(text, encoding="utf-8")
     plot_scaling(saved(), ROOT / "docs/images/scaling.png")

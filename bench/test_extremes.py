@@ -14,7 +14,9 @@ from fastmsf.models import ARCHITECTURES
 from fastmsf.pretrained import checkpoint_path
 
 from .harness import DEVICE, Contender
-from .test_training import ordinary_loop
+from .test_training import plain_loop
+
+pytestmark = pytest.mark.long
 
 SHAPES = {
     "usual": {},
@@ -38,7 +40,7 @@ def test_reading(side_by_side, architecture, shape, batch):
     plain = torch.no_grad()(fastmsf.use_backend("reference")(lambda: model.decode(model(images).logits)))
     contenders = {
         "fastmsf.Reader": Contender(lambda: [reading.text for reading in reader.read(images)]),
-        "plain forward pass": Contender(plain),
+        "plain forward pass": Contender(plain, baseline=True),
     }
 
     def same_start(ours, theirs):  # an untrained model's later steps are near ties
@@ -55,12 +57,12 @@ def test_reading(side_by_side, architecture, shape, batch):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_training(side_by_side, shape):
     model, images = tiny("msfarn", shape, 16)
-    targets, contenders = model.encode([model.charset[:2] * (model.max_length // 2)] * 16), {}
+    targets, contenders = model.encode([model.charset[:2] * (model.max_length // 2)] * 16, trim=True), {}
     for name, layout in ("channels_last", torch.channels_last), ("contiguous", torch.contiguous_format):
         twin = copy.deepcopy(model).to(memory_format=layout)
         step = fastmsf.TrainStep(twin, torch.optim.AdamW(twin.parameters(), 1e-4))
         contenders[f"TrainStep, {name}"] = Contender(lambda step=step: [step(images, targets).loss])
-    contenders["plain loop"] = ordinary_loop(model, images, targets, "reference")
+    contenders["plain loop"] = plain_loop(model, images, targets)
 
     def same_loss(ours, theirs):
         torch.testing.assert_close(ours[0], theirs[0], rtol=0.02, atol=0)

@@ -10,7 +10,8 @@ from torch.nn.attention.flex_attention import flex_attention
 from fastmsf import ops
 from fastmsf.diagnostics.op_cases import SHAPES
 
-from .harness import ON_GPU, REHEARSAL, WITH_COMPILE, compiled, sized
+from . import plain
+from .harness import LONG, ON_GPU, REHEARSAL, WITH_COMPILE, compiled, sized
 from .passes import assert_agree, both_passes, inputs, passes
 
 HEADS, SLOPE = 8, 0.2
@@ -24,7 +25,7 @@ def dense(query_score, key_score, values):
     # Linux would kill the process sooner than refuse it the four copies that the backward pass holds.
     if not ON_GPU and 4 * scores > MEMORY:
         raise MemoryError
-    return F.leaky_relu(query_score[..., None] + key_score[..., None, :], SLOPE).softmax(3) @ values
+    return plain.self_relation(query_score, key_score, values)
 
 
 def flex(query_score, key_score, values):
@@ -52,7 +53,7 @@ def test_self_relation(side_by_side, cells, width, backward):
         "fastmsf": passes(lambda: ops.self_relation(*args), args, backward, "auto"),
         "dense, eager": passes(lambda: dense(*args), args, backward),
     }
-    if WITH_COMPILE and (ON_GPU or cells <= 1920):
+    if WITH_COMPILE and (ON_GPU or cells <= 1920) and (LONG or cells == 1920 or width == 32):
         fused = compiled(dense)
         contenders["dense, torch.compile"] = passes(lambda: fused(*args), args, backward, counted=False)
     if ON_GPU or (REHEARSAL and not backward):  # it has no backward pass on a CPU

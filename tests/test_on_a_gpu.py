@@ -84,7 +84,7 @@ def test_the_trainer_runs_and_resumes(tmp_path):
 @pytest.mark.parametrize("op", SHAPES)
 def test_a_side_stream_on_the_last_card(op):
     device = torch.device("cuda", torch.cuda.device_count() - 1)
-    run, _ = Inputs(4, device, torch.float32).call(op, SHAPES[op].model[0])
+    run = fastmsf.use_backend("triton")(Inputs(4, device, torch.float32).call(op, SHAPES[op].model[0]).run)
     wanted, stream = run(), torch.cuda.Stream(device)
     stream.wait_stream(torch.cuda.current_stream(device))
     with torch.cuda.stream(stream), torch.cuda.device(0):

@@ -1,7 +1,7 @@
 """A call of each op at the models' shapes, for `fastmsf doctor` to check and the benchmarks to time."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,12 @@ from ..nn.conv_norm import ConvNorm
 
 
 class Call(NamedTuple):
-    run: Callable[[], Tensor]
+    function: Callable[..., Tensor]
+    args: tuple[Any, ...]
     leaves: list[Tensor]  # what it is differentiated by; none for an op without gradients
+
+    def run(self) -> Tensor:
+        return self.function(*self.args)
 
 
 class Inputs(NamedTuple):
@@ -34,23 +38,23 @@ class Inputs(NamedTuple):
 
     def offset_sample(self, channels: int, height: int, width: int) -> Call:
         image = torch.randn(self.batch, channels, height, width, device=self.device)
-        offsets = (0.1 * self.activations(2, 3, 11)).detach().requires_grad_()
-        return Call(lambda: ops.offset_sample(image, offsets), [offsets])
+        offsets = (0.1 * self.activations(2, 3, max(width // 8 - 1, 2))).detach().requires_grad_()
+        return Call(ops.offset_sample, (image, offsets), [offsets])
 
     def cbam(self, channels: int, height: int, width: int) -> Call:
         x, layer = self.feature_map(channels, height, width), CBAM(channels).to(self.device)
-        return Call(lambda: layer(x), [x, *layer.parameters()])
+        return Call(layer, (x,), [x, *layer.parameters()])
 
     def norm_act(self, channels: int, height: int, width: int) -> Call:
         """Through `ConvNorm` less its convolution, so that the baseline is `nn.BatchNorm2d` itself."""
         x, residual = (self.feature_map(channels, height, width) for _ in range(2))
         layer = ConvNorm(1, channels, 1).to(self.device)
         layer.conv = nn.Identity()  # type: ignore[assignment]
-        return Call(lambda: layer(x, residual), [x, residual, *layer.parameters()])
+        return Call(layer, (x, residual), [x, residual, *layer.parameters()])
 
     def bilstm(self, steps: int, hidden: int) -> Call:
         x, layer = self.activations(steps, 2 * hidden), BiLSTM(2 * hidden, hidden).to(self.device)
-        return Call(lambda: layer(x), [x, *layer.parameters()])
+        return Call(layer, (x,), [x, *layer.parameters()])
 
     def attention_gru(self, columns: int, width: int, steps: int) -> Call:
         cells, decoder = (
@@ -58,7 +62,7 @@ class Inputs(NamedTuple):
             AttentionDecoder(37, width, width, 2).to(self.device),
         )
         previous = torch.randint(37, (2, self.batch, steps), device=self.device)
-        return Call(lambda: decoder(cells, previous), [cells, *decoder.parameters()])
+        return Call(decoder, (cells, previous), [cells, *decoder.parameters()])
 
     def attention_gru_greedy(self, columns: int, width: int, steps: int) -> Call:
         cells, decoder = (
@@ -67,13 +71,13 @@ class Inputs(NamedTuple):
         )
         # A clear favourite, so that rounding cannot send two back ends down different words.
         decoder.classifier_bias.data[:, 5] += 3
-        return Call(lambda: decoder.greedy(cells, steps, None, 2).log_probs, [])
+        return Call(_greedy_log_probs, (decoder, cells, steps), [])
 
     def ctc_loss(self, columns: int, classes: int) -> Call:
         logits = self.activations(columns, classes)
         targets = torch.randint(1, classes, (self.batch, columns + 1), device=self.device)
         lengths = torch.randint(1, columns // 2 + 1, (self.batch,), device=self.device)
-        return Call(lambda: ops.ctc_loss(logits, targets, lengths), [logits])
+        return Call(ops.ctc_loss, (logits, targets, lengths), [logits])
 
     def self_relation(self, heads: int, cells: int, width: int) -> Call:
         leaves = [
@@ -81,11 +85,15 @@ class Inputs(NamedTuple):
             self.activations(heads, cells),
             self.activations(heads, cells, width),
         ]
-        return Call(lambda: ops.self_relation(leaves[0], leaves[1], leaves[2]), leaves)
+        return Call(ops.self_relation, tuple(leaves), leaves)
 
     def call(self, op: str, shape: tuple[int, ...]) -> Call:
         made: Call = getattr(self, op)(*shape)
         return made
+
+
+def _greedy_log_probs(decoder: AttentionDecoder, cells: Tensor, steps: int) -> Tensor:
+    return decoder.greedy(cells, steps, None, 2).log_probs
 
 
 class Shapes(NamedTuple):
@@ -94,8 +102,10 @@ class Shapes(NamedTuple):
 
 
 SHAPES = {
-    "offset_sample": Shapes((1, 8, 12), [(1, 32, 100)]),
-    "cbam": Shapes((16, 2, 5), [(32, 16, 50), (64, 8, 25), (128, 4, 25), (256, 2, 25), (512, 1, 25)]),
+    "offset_sample": Shapes((1, 8, 12), [(1, 32, 100), (1, 32, 800)]),
+    "cbam": Shapes(
+        (16, 2, 5), [(32, 16, 50), (64, 8, 25), (64, 8, 200), (128, 4, 25), (256, 2, 25), (512, 1, 25)]
+    ),
     "norm_act": Shapes((16, 2, 5), [(32, 32, 100), (128, 4, 25), (512, 1, 25)]),
     "bilstm": Shapes((3, 16), [(25, 256)]),
     "attention_gru": Shapes((4, 16, 2), [(25, 256, 26)]),
