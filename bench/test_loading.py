@@ -109,7 +109,9 @@ def contenders(ours, theirs, size, channels, augment, **options):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")  # torchvision is retiring its decoder
 @pytest.mark.parametrize(
-    ("augment", "workers"), [(False, 0), (True, 0), (False, 1)], ids=["plain", "augmented", "worker"]
+    ("augment", "workers"),
+    [(False, 0), (True, 0), pytest.param(False, 1, marks=pytest.mark.long)],
+    ids=["plain", "augmented", "worker"],
 )
 @pytest.mark.parametrize(("size", "channels"), [((32, 100), 1), ((48, 160), 3)], ids=["1x32x100", "3x48x160"])
 def test_loading(side_by_side, one_thread, databases, size, channels, augment, workers):
@@ -120,7 +122,10 @@ def test_loading(side_by_side, one_thread, databases, size, channels, augment, w
     for theirs in others:
         assert ours.shape == theirs.shape
         assert augment or (ours - theirs).abs().mean() < 1 / 127.5
-    timed = {name: Contender(lambda epoch=epoch: sum(map(len, epoch()))) for name, epoch in epochs.items()}
+    timed = {
+        name: Contender(lambda epoch=epoch: sum(map(len, epoch())), baseline="fastmsf" not in name)
+        for name, epoch in epochs.items()
+    }
     case = f"{channels}×{size[0]}×{size[1]}" + ", augmented" * augment + ", in a worker" * workers
     side_by_side(case, timed, images=len(sampler), memory=False, clock=cpu_seconds)
 
@@ -153,6 +158,7 @@ def read_labels(dataset, growth):
     growth.value = private_megabytes() - before
 
 
+@pytest.mark.long
 @pytest.mark.skipif(not Path("/proc/self/smaps_rollup").exists(), reason="reads Linux's memory accounts")
 @pytest.mark.parametrize("write", [large_lmdb, large_list])
 def test_opening_fifteen_million_samples(benchmark, tmp_path, write):
