@@ -69,14 +69,15 @@ def attention_gru_greedy(
     ATTENTION: tl.constexpr, WIDTH: tl.constexpr, KEY_UNITS: tl.constexpr, UNITS: tl.constexpr,
     ROWS: tl.constexpr, TILE: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`hidden`, `logits`, `products` and `scores` are scratch for one step."""
+    """`hidden`, `logits`, `products` and `scores` are scratch. `states` and `attention` may both be None."""
     first, owned, row = owned_rows(batch, ROWS)
     direction, units = tl.program_id(1).to(tl.int64), tl.arange(0, UNITS)[None, :]
     lead, all_steps = direction * batch + first, owned.to(tl.int64) * steps
     _clear(out_ids, lead * steps, all_steps, 1)
     _clear(log_probs, lead * steps, all_steps, 1)
-    _clear(states, lead * steps, all_steps, WIDTH)
-    _clear(attention, lead * steps, all_steps, columns)
+    if states is not None:
+        _clear(states, lead * steps, all_steps, WIDTH)
+        _clear(attention, lead * steps, all_steps, columns)
     tl.debug_barrier()
 
     hidden, logits = hidden + lead * WIDTH, logits + lead * classes
@@ -90,11 +91,12 @@ def attention_gru_greedy(
             now, stored = (lead + row) * steps + step, (hidden, WIDTH, owned)
             state, _gates = advance(
                 state, stored, step > 0, ids, going, operands, products, scores,
-                (attention + now * columns, columns), None, batch, columns, classes,
-                ATTENTION, WIDTH, KEY_UNITS, TILE, PRECISION,
+                None if states is None else (attention + now * columns, columns), None,
+                batch, columns, classes, ATTENTION, WIDTH, KEY_UNITS, TILE, PRECISION,
             )  # fmt: skip
             tl.store(hidden + row * WIDTH + units, state, (row < owned) & (units < WIDTH))
-            tl.store(states + now * WIDTH + units, state, going & (units < WIDTH))
+            if states is not None:
+                tl.store(states + now * WIDTH + units, state, going & (units < WIDTH))
             tl.debug_barrier()
             product(logits, stored, classifier_weight, classes, WIDTH, TILE, PRECISION)
             tl.debug_barrier()
@@ -108,19 +110,19 @@ def attention_gru_greedy(
 
 
 def forward(keep: bool, columns: Tensor, allowed: Tensor | None, *arguments: Any) -> list[Tensor]:
-    *weights, steps, dtype = arguments
+    *weights, steps, details, dtype = arguments
     *cast, classifier_weight, classifier_bias = cast_inputs(columns, weights, dtype)
     (batch, count, width), (directions, classes) = columns.shape, classifier_bias.shape
     walked = (directions, batch, steps)
     ids = columns.new_empty(walked, dtype=torch.long)
     log_probs = columns.new_empty(walked, dtype=torch.float32)
-    states, attention = columns.new_empty((*walked, width)), columns.new_empty((*walked, count))
+    states, attention = (columns.new_empty((*walked, size if details else 0)) for size in (width, count))
     hidden = classifier_weight.new_empty((directions, batch, width))
     logits = log_probs.new_empty((directions, batch, classes))
 
     grid, constants = plan_decoder(cast[0], batch)
     launch(
-        attention_gru_greedy, grid, ids, log_probs, states, attention,
+        attention_gru_greedy, grid, ids, log_probs, *((states, attention) if details else (None, None)),
         hidden, logits, *step_scratch(cast[0], batch, count), prepare(cast),
         classifier_weight, classifier_bias, None if allowed is None else allowed.contiguous(),
         batch, steps, count, classes, **constants,

@@ -97,7 +97,7 @@ class TorchEngine(Engine):
 
     def _one_way(self, cells: Tensor, allowed: Tensor | None = None, directions: int = 1) -> _Outputs:
         greedy = self._model.head.decoder.greedy(
-            cells, decoder_steps(self._model, cells), allowed, directions
+            cells, decoder_steps(self._model, cells), allowed, directions, details=False
         )
         return greedy.ids.transpose(0, 1), greedy.log_probs.float().transpose(0, 1)
 

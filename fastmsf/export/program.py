@@ -38,7 +38,7 @@ class Exported(nn.Module):
     def decode(self, cells: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
         """Cells to the ids and log-probabilities of each attention decoder: (directions, batch, steps)."""
         head = self.transcriber.model.head
-        greedy = head.decoder.greedy(cells, head.steps, allowed, self.transcriber.directions)
+        greedy = head.decoder.greedy(cells, head.steps, allowed, self.transcriber.directions, details=False)
         if not self.transcriber.model.preprocessing.any_width:
             return greedy.ids, greedy.log_probs
         # As `decoder_steps` has it, a text ends with its columns. One that would go on is surely wrong.

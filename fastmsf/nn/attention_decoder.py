@@ -50,11 +50,13 @@ class AttentionDecoder(nn.Module):
     def classify(self, states: Tensor) -> Tensor:
         return stacked_linear(states, *self._first(len(states), "classifier_weight", "classifier_bias"))
 
-    def greedy(self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int) -> Greedy:
+    def greedy(
+        self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int, details: bool = True
+    ) -> Greedy:
         """Decode with the first `directions` decoders."""
         weight, bias = self._first(directions, "classifier_weight", "classifier_bias")
         return attention_gru_greedy(
-            self._columns(cells), self._weights(directions), weight, bias, steps, allowed
+            self._columns(cells), self._weights(directions), weight, bias, steps, allowed, details
         )
 
     def _columns(self, cells: Tensor) -> Tensor:

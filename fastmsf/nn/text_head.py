@@ -40,7 +40,9 @@ class Decoder(Protocol):
     def __call__(self, cells: Tensor, previous: Tensor) -> Tensor:
         """Logits (directions, batch, steps, classes), given the ids before each step."""
 
-    def greedy(self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int) -> Greedy: ...
+    def greedy(
+        self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int, details: bool = True
+    ) -> Greedy: ...
 
     def classify(self, states: Tensor) -> Tensor:
         """Logits from `Greedy.states`."""

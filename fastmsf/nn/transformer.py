@@ -142,9 +142,13 @@ class TransformerDecoder(nn.Module):
         logits: Tensor = self.classifier(states)
         return logits
 
-    def greedy(self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int) -> Greedy:
+    def greedy(
+        self, cells: Tensor, steps: int, allowed: Tensor | None, directions: int, details: bool = True
+    ) -> Greedy:
         """Decode with cached keys and values. The attention is MHA3's, averaged over its heads."""
-        return greedy_walk(self._step, [part[None] for part in self._remember(cells)], steps, allowed)
+        return greedy_walk(
+            self._step, [part[None] for part in self._remember(cells)], steps, allowed, details
+        )
 
     def _step(
         self, position: Any, previous: Tensor, carried: Sequence[Tensor]

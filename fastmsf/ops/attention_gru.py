@@ -53,12 +53,14 @@ def attention_gru_greedy(
     classifier_bias: Tensor,
     steps: int,
     allowed: Tensor | None = None,
+    details: bool = True,
 ) -> Greedy:
     """Feed each direction its own best ids, from id 0. Only the states have a gradient.
 
     Args:
         classifier_weight, classifier_bias: (directions, classes, width) and (directions, classes).
         allowed: (classes,) booleans, the ids that may be chosen.
+        details: False leaves the states and the attention empty, which saves filling them for all steps.
     """
     name, classifier = "attention_gru_greedy", (classifier_weight, classifier_bias)
     _check(name, columns, weights)
@@ -72,13 +74,13 @@ def attention_gru_greedy(
             raise TypeError(f"{name}: allowed must be a tensor of booleans on device {columns.device}")
         check_shape(name, "allowed", allowed, classifier_bias.shape[1])
     dtype = product_dtype(columns, *weights, *classifier)
-    arguments: tuple[Any, ...] = (columns, allowed, *weights, *classifier, steps, dtype)
+    arguments: tuple[Any, ...] = (columns, allowed, *weights, *classifier, steps, details, dtype)
     wants_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (columns, *weights))
     if not greedy_op.takes_kernels(*arguments):
         return Greedy(*greedy_reference(*arguments))
     with torch.no_grad():
         ids, log_probs, states, attention = greedy_op(*arguments)
-    if wants_gradient:
+    if wants_gradient and details:
         # The greedy kernel has no backward pass, so its ids are walked again as a teacher's.
         taught = op(columns, F.pad(ids[..., :-1], (1, 0)), *weights, dtype)
         states = torch.where(spoken_steps(ids)[..., None], taught, 0)
@@ -170,7 +172,8 @@ def greedy_reference(
     columns: Tensor, allowed: Tensor | None,
     embedding: Tensor, key_weight: Tensor, key_bias: Tensor, query_weight: Tensor, score_weight: Tensor,
     context_weight: Tensor, symbol_weight: Tensor, input_bias: Tensor, hidden_weight: Tensor,
-    hidden_bias: Tensor, classifier_weight: Tensor, classifier_bias: Tensor, steps: int, dtype: torch.dtype,
+    hidden_bias: Tensor, classifier_weight: Tensor, classifier_bias: Tensor, steps: int, details: bool,
+    dtype: torch.dtype,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
     weights = Weights(
         embedding, key_weight, key_bias, query_weight, score_weight,
@@ -185,7 +188,7 @@ def greedy_reference(
         return torch.baddbmm(bias, state, weight), state, attention, [state, keys, values]
 
     with without_autocast(columns):
-        ids, log_probs, states, attention = greedy_walk(step, cell.start(columns), steps, allowed)
+        ids, log_probs, states, attention = greedy_walk(step, cell.start(columns), steps, allowed, details)
     return ids, log_probs.detach(), states.to(columns.dtype), attention.detach().to(columns.dtype)
 
 

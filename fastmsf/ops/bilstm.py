@@ -17,8 +17,10 @@ PARAMETERS = tuple(
 )
 # Without these instructions oneDNN's bfloat16 LSTM is missing, or slower than its float32 one.
 # A release of PyTorch that cannot tell gets the float32 one.
-_CPU_HAS_BFLOAT16 = torch.backends.mkldnn.is_available() and bool(
-    getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16")
+_CPU_HAS_BFLOAT16 = (
+    torch.backends.mkldnn.is_available()
+    and hasattr(torch.cpu, "get_capabilities")
+    and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 )
 
 

@@ -13,7 +13,10 @@ from .dispatch import is_exporting
 
 
 class Greedy(NamedTuple):
-    """A decoder's choices. Every word has an `END`, and all four tensors are zero after it."""
+    """A decoder's choices. Every word has an `END`, and all four tensors are zero after it.
+
+    Without `details`, the last axis of `states` and `attention` is empty.
+    """
 
     ids: Tensor  # (directions, batch, steps)
     log_probs: Tensor  # (directions, batch, steps): of each id, among all classes, allowed or not
@@ -35,12 +38,15 @@ def exports_a_loop() -> bool:
     return _EXPORTER_HAS_LOOPS and is_exporting() and not torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
-def greedy_walk(step: Step, carried: Sequence[Tensor], steps: int, allowed: Tensor | None) -> Greedy:
+def greedy_walk(
+    step: Step, carried: Sequence[Tensor], steps: int, allowed: Tensor | None, details: bool
+) -> Greedy:
     """Feed `step` its own best ids. The last step always gives `END`.
 
     Args:
         carried: all that `step` holds for each word, so that finished words can be dropped.
         allowed: (classes,) booleans, the ids that may be chosen.
+        details: whether to keep states and attention. An exported loop copies those of all steps in each.
     """
 
     def advance(position: Any, previous: Tensor, carried: Sequence[Tensor]) -> _Advanced:
@@ -48,14 +54,18 @@ def greedy_walk(step: Step, carried: Sequence[Tensor], steps: int, allowed: Tens
         log_probs = logits.to(accumulation_dtype(logits)).log_softmax(2)
         choices = log_probs if allowed is None else log_probs.masked_fill(~allowed, -torch.inf)
         ids = choices.argmax(2) * (((previous != END) | (position == 0)) & (position < steps - 1))
-        return [ids, log_probs.gather(2, ids[..., None])[..., 0], state, attention], carried
+        choice = [ids, log_probs.gather(2, ids[..., None])[..., 0]]
+        return [*choice, state, attention] if details else choice, carried
 
     start = carried[0].new_zeros(carried[0].shape[:2], dtype=torch.long)
     ids, *others = (_in_a_loop if exports_a_loop() else _step_by_step)(advance, start, carried, steps)
     spoken = spoken_steps(ids)
     others = [torch.where(spoken if part.dim() == 3 else spoken[..., None], part, 0) for part in others]
     missing = steps - ids.shape[2]
-    return Greedy(*(F.pad(part, (0, 0) * (part.dim() - 3) + (0, missing)) for part in (ids, *others)))
+    parts = [F.pad(part, (0, 0) * (part.dim() - 3) + (0, missing)) for part in (ids, *others)]
+    if not details:
+        parts += [carried[0].new_empty((*parts[0].shape, 0)) for _ in range(2)]
+    return Greedy(*parts)
 
 
 _Advanced = tuple[list[Tensor], Sequence[Tensor]]  # this step's share of a `Greedy`, and what is carried
@@ -87,6 +97,7 @@ def _in_a_loop(advance: _Advance, previous: Tensor, carried: Sequence[Tensor], s
     """The exported graph holds the test for the end, so it stops early for any input."""
     first = previous.new_zeros(())
     parts, carried = advance(first, previous, carried)
+    count = len(parts)
     taken = [F.pad(part[:, :, None], (0, 0) * (part.dim() - 2) + (0, steps - 1)) for part in parts]
 
     def fresh(*tensors: Tensor) -> tuple[Tensor, ...]:
@@ -94,7 +105,7 @@ def _in_a_loop(advance: _Advance, previous: Tensor, carried: Sequence[Tensor], s
         return tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors)
 
     def body(position: Tensor, previous: Tensor, *held: Tensor) -> tuple[Tensor, ...]:
-        parts, carried = advance(position, previous, held[4:])
+        parts, carried = advance(position, previous, held[count:])
         now = torch.arange(steps, device=position.device) == position
         taken = [
             torch.where(now if part.dim() == 2 else now[:, None], part[:, :, None], before)
@@ -106,7 +117,7 @@ def _in_a_loop(advance: _Advance, previous: Tensor, carried: Sequence[Tensor], s
         return previous.sum() > 0
 
     state = fresh(first + 1, parts[0], *taken, *carried)
-    return list(torch.while_loop(is_unfinished, body, state)[2:6])
+    return list(torch.while_loop(is_unfinished, body, state)[2 : 2 + count])
 
 
 def spoken_steps(ids: Tensor) -> Tensor:

@@ -80,6 +80,9 @@ class TestAttentionGru(WalkContract):
     max_launches = 22
     variants_for_many_sizes = 7  # two walks each way, the keys' gradient and a cast each way
 
+    def model_cases(self):
+        return [sized(2, 1, 6, 25, 256, 256, 37, DEVICE)]
+
     @pytest.mark.parametrize("sizes", [(2, 1, 3, 35, 40, 72, 11), (1, 1, 17, 2, 3, 2, 3)])
     def test_many_columns_deep_products_and_many_steps(self, sizes):
         self.check_rounding(sized(*sizes, DEVICE), "triton")

@@ -17,10 +17,10 @@ from .dry_run import compiled_variants
 from .walks import LINE_COLUMNS, crowd_the_card
 
 
-def function(tensors, steps, allowed=None):
+def function(tensors, steps, allowed=None, details=True):
     columns, *weights, classifier_weight, classifier_bias = tensors
     return attention_gru_greedy(
-        columns, Weights(*weights), classifier_weight, classifier_bias, steps, allowed
+        columns, Weights(*weights), classifier_weight, classifier_bias, steps, allowed, details
     )
 
 
@@ -68,11 +68,11 @@ def check(backend, tensors, steps, allowed=None):
     return actual.ids
 
 
-def read(*sizes, steps=26, allowlist=False, autocast=True):
+def read(*sizes, steps=26, allowlist=False, autocast=True, details=True):
     columns, *weights = sized(*sizes, "cpu")
     allowed = torch.ones(sizes[-1], dtype=torch.bool) if allowlist else None
     with torch.autocast("cpu", enabled=autocast):
-        function([columns.bfloat16() if autocast else columns, *weights], steps, allowed)
+        function([columns.bfloat16() if autocast else columns, *weights], steps, allowed, details)
 
 
 def model_calls():
@@ -82,7 +82,7 @@ def model_calls():
     read(1, 256, 2, 128, 64, 95)
     read(2, 512, 2, 192, 96, 370)
     read(2, 1, 25, 192, 96, 370, autocast=False)
-    read(2, 128, 25, 192, 96, 370, autocast=False)
+    read(2, 128, 25, 192, 96, 370, autocast=False, details=False)
 
 
 def widest_calls():
@@ -147,6 +147,15 @@ def test_a_short_word_does_not_pay_for_the_longest(backend, monkeypatch):
     monkeypatch.setattr(owner, name, lambda *args: calls.append(1) or step(*args))
     assert check(backend, tensors, 201).flatten().tolist() == [1] + [0] * 200
     assert len(calls) == 2
+
+
+@both_backends
+def test_the_same_choices_without_details(backend):
+    tensors = sized(2, 1, 3, 6, 5, 9)
+    wanted = equation(tensors, 3)
+    with fastmsf.use_backend(backend):
+        out = function(tensors, 3, details=False)
+    torch.testing.assert_close(out, (*wanted[:2], wanted.states[..., :0], wanted.attention[..., :0]))
 
 
 @both_backends
@@ -217,7 +226,7 @@ def test_five_launches_and_no_host_sync():
 
 def test_opcheck():
     columns, *weights = sized(1, 1, 2, 4, 4, 3)
-    args = (True, False, columns, None, *weights, 2, torch.float32)
+    args = (True, False, columns, None, *weights, 2, True, torch.float32)
     results = torch.library.opcheck(greedy_op.custom_op, args)
     assert set(results.values()) == {"SUCCESS"}
 

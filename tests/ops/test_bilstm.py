@@ -78,6 +78,9 @@ class TestBiLSTM(WalkContract):
     max_launches = 10
     variants_for_many_sizes = 6  # two walks and a cast each way
 
+    def model_cases(self):
+        return [sized(1, 25, 512, 256, DEVICE)]
+
     @pytest.mark.parametrize("sizes", [(9, 3, 5, 72), (1, 1, 1, 1)])
     def test_many_programs_deep_products_and_sizes_of_one(self, sizes):
         self.check(sized(*sizes, DEVICE), "triton")

@@ -58,6 +58,12 @@ class WalkContract(OpContract):
         if backend == "triton":
             assert (actual - exact).abs().max() > torch.finfo(dtype).eps / 100
 
+    @pytest.mark.emulated
+    def test_at_the_models_sizes(self, compiled_kernels):
+        for args in self.model_cases():
+            for dtype in (torch.float32, torch.bfloat16):
+                self.check_rounding(args, "triton", dtype)
+
     @both_backends
     def test_gradcheck(self, backend):
         """The kernels take no float64, so their gradients meet central differences in float32."""
