@@ -1,7 +1,7 @@
 """Finding text in a photo with the network that RapidOCR's package holds.
 
 It is a DB network (Liao et al. 2020): it marks a shrunken core of each line of text. RapidOCR puts a
-rectangle round each core. We follow the core's own curve instead.
+rectangle round each core. Where a core bends, the outline here follows it.
 """
 
 import math
@@ -120,7 +120,7 @@ def _growth(length: float, thickness: float) -> float:
 
 
 def _bent(contour: Points, area: int) -> Points | None:
-    """A band round the smoothed middle line of a core, or None if the core is too short to bend."""
+    """A band round the smoothed middle line of a core, or None if the core is not a long, even strip."""
     if (sides := long_sides(contour)) is None:
         return None
     fractions = np.linspace(0, 1, 48)
@@ -128,6 +128,9 @@ def _bent(contour: Points, area: int) -> Points | None:
     middle = (top + bottom) / 2
     length = float(distances_along(middle)[-1])
     if length < 2.5 * (thickness := area / max(length, 1)):
+        return None
+    # The sides of a blot or a fork are not an even distance apart.
+    if np.abs(np.hypot(*(bottom - top).T) / thickness - 1).mean() > 0.3:
         return None
     degree = int(np.clip(length / thickness / 3, 2, 6))
     curve = np.polynomial.polynomial.polyfit(fractions, middle, degree)
@@ -137,8 +140,5 @@ def _bent(contour: Points, area: int) -> Points | None:
     along /= np.maximum(np.linalg.norm(along, axis=1, keepdims=True), 1e-9)
     grown = _growth(length, thickness)
     centres[[0, -1]] += grown * along[[0, -1]] * [[-1], [1]]
-    down = along[:, ::-1] * [-1, 1] * (_BAND * thickness / 2 + grown)
+    down = along[:, ::-1] * [-1, 1] * (thickness / 2 + grown)
     return np.concatenate([centres - down, (centres + down)[::-1]])
-
-
-_BAND = 1.2

@@ -9,18 +9,24 @@ import numpy as np
 from PIL import Image
 
 from ..images import EmptyRegion, Picture, Region, as_polygon, open_image, straightened_crop, upright_crop
-from ..images.outlines import Points, long_sides
-from .detection import Detector, default_detector
+from ..images.bands import text_band
+from ..images.outlines import Points
+from .detection import Detector, RapidDetector, default_detector
+from .order import reading_order
 from .result import Reading
 
 MAX_REGIONS = 100_000
 _REGIONS_AT_ONCE = 256
-_MARGIN = 0.05
-_SURE = 0.9
+# A region is cut in the next way only while its `word_confidence` is below this.
+_SURE = 0.8
+
+_Read = Callable[[list[Image.Image]], list[Reading]]
+_Cut = Callable[[Image.Image, Points], tuple[Image.Image, Points] | None]
+"""Gives a crop and the outline that it shows, or None where it has nothing to add."""
 
 
 def read_photo(
-    read: Callable[[list[Image.Image]], list[Reading]],
+    read: _Read,
     photo: Picture,
     regions: Iterable[Region] | None = None,
     detector: Detector | None = None,
@@ -33,67 +39,29 @@ def read_photo(
         raise ValueError("give regions or a detector, not both")
     image = open_image(photo)
     if regions is None:
-        polygons = _polygons((detector or default_detector())(image.convert("RGB")))
+        detector = detector or default_detector()
+        polygons = _polygons(detector(image.convert("RGB")))
         polygons = [polygons[place] for place in reading_order(polygons)]
     else:
         polygons = _polygons(regions)
-    readings: list[Reading] = []
+    cuts = _LOOSE_CUTS if isinstance(detector, RapidDetector) else _CLOSE_CUTS
+    results = []
     for start in range(0, len(polygons), _REGIONS_AT_ONCE):
-        readings += _read_regions(read, image, polygons[start : start + _REGIONS_AT_ONCE])
-    pairs = [
-        pair for pair in zip(readings, polygons, strict=True) if regions is not None or pair[0].text.strip()
-    ]
+        results += _surest(read, image, polygons[start : start + _REGIONS_AT_ONCE], cuts)
+    if regions is None:
+        results = [(reading, outline) for reading, outline in results if reading.text.strip()]
+    else:
+        results = [(reading, given) for (reading, _), given in zip(results, polygons, strict=True)]
     path = os.fspath(photo) if isinstance(photo, str | os.PathLike) else None
     return [
-        replace(reading, index=index, path=path, polygon=tuple((x, y) for x, y in polygon.round(2).tolist()))
-        for index, (reading, polygon) in enumerate(pairs)
+        replace(reading, index=index, path=path, polygon=tuple((x, y) for x, y in outline.round(2).tolist()))
+        for index, (reading, outline) in enumerate(results)
     ]
 
 
 def looks_like_photo(size: tuple[int, int], reading: Reading) -> bool:
     """Whether a picture of (width, height) that was read as one crop is likelier a whole photo or page."""
     return min(size) >= 200 and max(size) < 4 * min(size) and (reading.confidence < 0.8 or not reading.text)
-
-
-def reading_order(polygons: Sequence[Points]) -> list[int]:
-    """The polygons' places, by rows from the top and each row from the left, once the page is level."""
-    if not polygons:
-        return []
-    tilt = _tilt(polygons)
-    level = np.array([[np.cos(tilt), -np.sin(tilt)], [np.sin(tilt), np.cos(tilt)]])
-    boxes = np.array([[*(points := polygon @ level).min(0), *points.max(0)] for polygon in polygons])
-    lefts, tops, rights, bottoms = boxes.T.tolist()
-    middles = ((boxes[:, 1] + boxes[:, 3]) / 2).tolist()
-
-    def side_by_side(one: int, other: int) -> bool:
-        shared = min(rights[one], rights[other]) - max(lefts[one], lefts[other])
-        narrower = min(rights[one] - lefts[one], rights[other] - lefts[other])
-        level = tops[one] <= middles[other] <= bottoms[one] or tops[other] <= middles[one] <= bottoms[other]
-        return bool(level and shared <= narrower / 2)
-
-    rows: list[list[int]] = []
-    for place in sorted(range(len(polygons)), key=middles.__getitem__):
-        if rows and all(side_by_side(place, other) for other in rows[-1][-64:]):
-            rows[-1].append(place)
-        else:
-            rows.append([place])
-    return [place for row in rows for place in sorted(row, key=lefts.__getitem__)]
-
-
-def _tilt(polygons: Sequence[Points]) -> float:
-    """The median slope of the text in radians, by length. Upright boxes and steep text give 0."""
-    sides = [each for each in map(long_sides, polygons) if each is not None]
-    runs = np.array([top[-1] + bottom[-1] - top[0] - bottom[0] for top, bottom in sides]).reshape(-1, 2)
-    runs = runs[np.abs(runs[:, 1]) < runs[:, 0]]
-    if not len(runs):
-        return 0.0
-    slopes = np.arctan2(runs[:, 1], runs[:, 0])
-    order = slopes.argsort()
-    lengths = np.hypot(*runs[order].T).cumsum()
-    median = float(slopes[order][lengths.searchsorted(lengths[-1] / 2)])
-    # The words round a badge have every slope, and no page to level.
-    agreeing = np.hypot(*runs[np.abs(slopes - median) < 0.1].T).sum()
-    return median if agreeing > 0.7 * lengths[-1] else 0.0
 
 
 def _polygons(regions: Iterable[Region] | None) -> list[Points]:
@@ -113,23 +81,52 @@ def _is_point(region: Region) -> bool:
     return hasattr(region, "__len__") and len(region) == 2 and all(map(np.isscalar, region))
 
 
-def _read_regions(
-    read: Callable[[list[Image.Image]], list[Reading]], image: Image.Image, polygons: list[Points]
-) -> list[Reading]:
-    """Each region is read straightened; if that is unsure, from its upright box too, and the surer wins."""
-    best = [Reading("", 0.0)] * len(polygons)
-    cuts = (
-        lambda polygon: straightened_crop(image, polygon, _MARGIN),
-        lambda polygon: upright_crop(image, polygon),
-    )
-    unsure = list(range(len(polygons)))
+def _surest(
+    read: _Read, image: Image.Image, polygons: list[Points], cuts: Sequence[_Cut]
+) -> list[tuple[Reading, Points]]:
+    best = [(Reading("", 0.0), polygon) for polygon in polygons]
     for cut in cuts:
-        crops = {}
-        for place in unsure:
+        views = {}
+        for place, (reading, _) in enumerate(best):
             with suppress(EmptyRegion):
-                crops[place] = cut(polygons[place])
-        for place, reading in zip(crops, read(list(crops.values())) if crops else [], strict=True):
-            if not best[place].text or (reading.text and reading.confidence > best[place].confidence):
-                best[place] = reading
-        unsure = [place for place in crops if best[place].word_confidence < _SURE]
+                if _worth(reading) < _SURE and (view := cut(image, polygons[place])):
+                    views[place] = view
+        readings = read([crop for crop, _ in views.values()]) if views else []
+        for (place, (_, outline)), reading in zip(views.items(), readings, strict=True):
+            if _worth(reading) > _worth(best[place][0]):
+                best[place] = reading, outline
     return best
+
+
+def _worth(reading: Reading) -> float:
+    """A cut that misses the text is sure that it is blank, which must not beat any text."""
+    return reading.word_confidence - (not reading.text)
+
+
+def _straightened(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points]:
+    return straightened_crop(image, polygon, 0.05), polygon
+
+
+def _widened(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points]:
+    return straightened_crop(image, polygon, 0.2), polygon
+
+
+def _trimmed(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points]:
+    crop = straightened_crop(image, polygon)
+    margin = int(0.12 * crop.height) if crop.width > crop.height else 0
+    return crop.crop((0, margin, crop.width, crop.height - margin)), polygon
+
+
+def _band(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points] | None:
+    band = text_band(image, polygon)
+    return None if band is None else (straightened_crop(image, band), band)
+
+
+def _band_or_box(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points] | None:
+    """Four corners may stand round curved text. A curved outline may have been straightened wrongly."""
+    return _band(image, polygon) if len(polygon) <= 4 else (upright_crop(image, polygon), polygon)
+
+
+_CLOSE_CUTS = (_straightened, _widened, _band_or_box)
+# The default detector's outlines leave much room above and below the letters.
+_LOOSE_CUTS = (_band, _trimmed)
