@@ -49,13 +49,12 @@ def make_optimizer(
 def peak_rate(model: Recogniser, settings: Settings, source: Recogniser | None) -> float:
     if settings.learning_rate is not None:
         return settings.learning_rate
-    rate = 2.5e-3 if model.config["size"] == "tiny" else 1e-3
     if source is None:
-        return rate
+        return 2.5e-3 if model.config["size"] == "tiny" else 1e-3
     new_symbols = len(set(model.charset) - set(source.charset))
     has_much_to_learn = model.preprocessing != source.preprocessing or new_symbols > len(model.charset) / 10
-    # At the higher rate, a model that already reads the script forgets more than a small set teaches it.
-    return rate / (2.5 if has_much_to_learn else 25)
+    # With a known script, the higher rate gains little on the new data and forgets far more of the rest.
+    return 1e-3 if has_much_to_learn else 5e-4
 
 
 def rate_share(progress: float, decay: float, delay: float = 0.0) -> float:
