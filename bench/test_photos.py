@@ -38,13 +38,18 @@ def rapidocr_with(settings):
     ]
 
 
+@pytest.mark.long
 def test_whole_photos(side_by_side, real_data):
     peers = {name: rapidocr_with(settings) for name, settings in RAPIDOCR_SETTINGS.items()}
     photos, reader = scenes.scenes(real_data), fastmsf.Reader()
     timed = list(photos)[TIMED]
     scored = sized(photos, photos, {path: photos[path] for path in timed})
     contenders = {
-        name: Contender(lambda find=find: find(timed), accuracy=scenes.best_f_score(scored, find(scored))[0])
+        name: Contender(
+            lambda find=find: find(timed),
+            baseline=name in peers,
+            accuracy=scenes.best_f_score(scored, find(scored))[0],
+        )
         for name, find in {"fastmsf": lambda paths: scenes.find_text(reader, paths), **peers}.items()
     }
     side_by_side("Whole photos, files to text", contenders, images=len(timed), memory=False, pause=0.2)

@@ -3,6 +3,8 @@
 import colorsys
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,7 +38,7 @@ def draw_readings(reader: Reader, pictures: Sequence[Picture], readings: Sequenc
     sheet = Image.new("RGB", (_SHEET_WIDTH, top + sum(row.height for row in rows)), "white")
     titles = _TITLES if reader.model is not None else ("Input", "Reading")
     for column, title in enumerate(titles):
-        ImageDraw.Draw(sheet).text((_GAP + column * (_PANEL[0] + _GAP), 4), title, "grey", font_size=14)
+        ImageDraw.Draw(sheet).text((_GAP + column * (_PANEL[0] + _GAP), 4), title, "grey", _font(14))
     for row in rows:
         sheet.paste(row, (0, top))
         top += row.height
@@ -85,9 +87,18 @@ def _write_along(
     image.paste("black", (round(x - ink.width / 2), round(y - ink.height / 2)), ink)
 
 
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """Pillow's own font has no accents, so it comes last."""
+    for name in ("DejaVuSans.ttf", "Arial.ttf"):
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.load_default(size)
+
+
 def _fitting_font(text: str, width: float, size: float) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    fitting = 20 * width / max(ImageFont.load_default(20).getlength(text), 1)
-    return ImageFont.load_default(max(int(min(size, fitting)), 10))
+    fitting = 20 * width / max(_font(20).getlength(text), 1)
+    return _font(max(int(min(size, fitting)), 10))
 
 
 def _row(reader: Reader, picture: Picture, reading: Reading) -> Image.Image:
@@ -110,11 +121,11 @@ def _row(reader: Reader, picture: Picture, reading: Reading) -> Image.Image:
         row.paste(panel, place)
     for index, (symbol, centre) in enumerate(symbols):
         below = (places[-1][0] + centre * shown.width, places[-1][1] + shown.height + 2)
-        pen.text(below, printable(symbol), _colour(index, 0.7), anchor="ma", font_size=14)
+        pen.text(below, printable(symbol), _colour(index, 0.7), _font(14), anchor="ma")
     text = printable(reading.text)
     pen.text((left, top), text, "black", _fitting_font(text, _SHEET_WIDTH - _GAP - left, 22))
     remark = f"confidence {reading.confidence:.2f}" + f", turned {reading.turned}°" * bool(reading.turned)
-    pen.text((left, top + 32), remark, "grey", font_size=14)
+    pen.text((left, top + 32), remark, "grey", _font(14))
     return row
 
 

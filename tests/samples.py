@@ -31,6 +31,14 @@ def draw_word(text):
     return image
 
 
+def draw_photo_of(places):
+    """Each word with its top left corner at (x, y)."""
+    photo = Image.new("RGB", (400, 240), "ivory")
+    for word, place in places.items():
+        photo.paste(draw_word(word), place)
+    return photo
+
+
 def write_words(folder, words=WORDS):
     """A `gt.txt` data set of these words."""
     (folder / "images").mkdir(parents=True)

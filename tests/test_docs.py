@@ -13,7 +13,7 @@ from PIL import ImageFont
 import fastmsf
 from bench import report
 
-from .samples import write_words
+from .samples import draw_photo_of, write_words
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,9 +22,10 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 @pytest.fixture
 def workshop(tmp_path, monkeypatch):
-    """A folder with `word.jpg` and the data set `words/`."""
+    """A folder with `word.jpg`, `street.jpg` and the data set `words/`."""
     write_words(tmp_path / "words")
     fastmsf.WordDataset(tmp_path / "words")[0][0].save(tmp_path / "word.jpg")
+    draw_photo_of({"HOTEL": (40, 30)}).save(tmp_path / "street.jpg")
     monkeypatch.chdir(tmp_path)
 
 

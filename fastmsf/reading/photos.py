@@ -17,6 +17,7 @@ from .result import Reading
 
 MAX_REGIONS = 100_000
 _REGIONS_AT_ONCE = 256
+_SMALLEST_PHOTO = 200
 # A region is cut in the next way only while its `word_confidence` is below this.
 _SURE = 0.8
 
@@ -61,7 +62,7 @@ def read_photo(
 
 def looks_like_photo(size: tuple[int, int], reading: Reading) -> bool:
     """Whether a picture of (width, height) that was read as one crop is likelier a whole photo or page."""
-    return min(size) >= 200 and max(size) < 4 * min(size) and (reading.confidence < 0.8 or not reading.text)
+    return min(size) >= _SMALLEST_PHOTO and size[0] < 4 * size[1] and _worth(reading) < 0.5
 
 
 def _polygons(regions: Iterable[Region] | None) -> list[Points]:
