@@ -1,61 +1,43 @@
 """Reading on a CPU beside RapidOCR and OpenOCR's MORAN, which the `peers` extra installs."""
 
 import random
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import onnxruntime
 import pytest
 import torch
 
 import fastmsf
-from fastmsf.data import write_lmdb
-from fastmsf.evaluation import PROTOCOLS
+from fastmsf.evaluation import PROTOCOLS, Tally
 from fastmsf.export import export_onnx
-from fastmsf.export.int8 import quantise
 
 from .harness import Contender
 
-ALONE, BULK = 16, 256
+ALONE, BULK = 24, 128
 # ONNX Runtime's threads spin for a while after a call, on the cores that the next contender needs.
 PAUSE = 0.2
 STEPS = 8  # seven characters and the end, for untrained models
+QUICKEST = {"decoder": "ctc", "second_look": False, "turn": False}
 
 
 @pytest.fixture(scope="module")
 def crops(real_data):
-    dataset = fastmsf.WordDataset(real_data / "test")
-    chosen = random.Random(0).sample(range(len(dataset)), BULK)
-    return {dataset.name(index): dataset.label(index) for index in chosen}
+    """Paths and labels: words and lines in turn."""
+    words = fastmsf.WordDataset(real_data / "test")
+    lines = fastmsf.WordDataset([real_data / "lines/receipts", real_data / "lines/signs"])
+    chosen = [
+        [
+            (each.name(index), each.label(index))
+            for index in random.Random(0).sample(range(len(each)), BULK // 2)
+        ]
+        for each in (words, lines)
+    ]
+    return dict(crop for pair in zip(*chosen, strict=True) for crop in pair)
 
 
 def in_calls(function, items, size):
     return lambda: [result for at in range(0, len(items), size) for result in function(items[at : at + size])]
-
-
-def sessions(model, folder, calibration):
-    """Functions from images to texts through ONNX Runtime, in float32 and in int8."""
-    export_onnx(model, folder / "ONNX.onnx")
-    quantise(shutil.copy(folder / "ONNX.onnx", folder / "ONNX int8.onnx"), model, calibration)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-
-    def reader(path):
-        session = onnxruntime.InferenceSession(path, options)
-        return lambda images: model.decode(torch.from_numpy(session.run(None, {"images": images.numpy()})[0]))
-
-    return {f"fastmsf, {name}": reader(folder / f"{name}.onnx") for name in ("ONNX", "ONNX int8")}
-
-
-@pytest.fixture(scope="module")
-def calibration(real_data, tmp_path_factory):
-    """A few crops that are not timed or scored."""
-    dataset, folder = fastmsf.WordDataset(real_data / "train"), tmp_path_factory.mktemp("calibration")
-    chosen = range(0, len(dataset), 28)
-    write_lmdb(folder, ((Path(dataset.picture(at)).read_bytes(), dataset.label(at)) for at in chosen))
-    return fastmsf.WordDataset(folder)
 
 
 def texts(read):
@@ -63,7 +45,7 @@ def texts(read):
 
 
 @pytest.fixture(scope="module")
-def bundled_readers(tmp_path_factory, calibration):
+def bundled_readers():
     rapidocr = pytest.importorskip("rapidocr")
     from rapidocr.ch_ppocr_rec import TextRecInput
 
@@ -73,42 +55,33 @@ def bundled_readers(tmp_path_factory, calibration):
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
     }
     engine = rapidocr.RapidOCR(params=settings)
-    recognise, model = engine._load_rec_model(), fastmsf.load()
-    exported = sessions(model, tmp_path_factory.mktemp("onnx"), calibration)
+    recognise = engine._load_rec_model()
     return {
-        "fastmsf.Reader": texts(fastmsf.Reader(model).read),
-        "model.read": texts(model.read),
-        **{
-            name: lambda paths, read=read: in_calls(read, model.preprocess(paths), 32)()
-            for name, read in exported.items()
-        },
+        'Reader("bundled")': texts(fastmsf.Reader("bundled").read),
+        "The same, quickest settings": texts(fastmsf.Reader("bundled", **QUICKEST).read),
+        "Reader in PyTorch": texts(fastmsf.Reader(fastmsf.load()).read),
         "RapidOCR": lambda paths: recognise(TextRecInput([engine.load_img(path) for path in paths])).txts,
     }
 
 
 @pytest.mark.parametrize("size", [1, BULK])
 def test_bundled_model(side_by_side, crops, bundled_readers, size):
+    """Accuracy is the share of characters right, without case."""
     paths, contenders = list(crops)[: max(size, ALONE)], {}
-    normalise = PROTOCOLS["36"].normalise
+    normalise = PROTOCOLS["lines"].normalise
     for name, read in bundled_readers.items():
         contenders[name] = Contender(in_calls(read, paths, size))
         if size == BULK:
-            pairs = zip(read(paths), crops.values(), strict=True)
-            contenders[name].accuracy = (
-                100 * sum(normalise(text) == normalise(label) for text, label in pairs) / size
-            )
+            pairs = zip(crops.values(), read(paths), strict=True)
+            tally = sum((Tally.of(normalise(label), normalise(text)) for label, text in pairs), Tally())
+            contenders[name].accuracy = 100 - tally.character_error_rate
             assert contenders[name].accuracy > 60
-    side_by_side(
-        f"Bundled model, files to text, {size} a call",
-        contenders,
-        images=len(paths),
-        memory=False,
-        pause=PAUSE,
-    )
+    case = f"Words and lines, files to text, {size} a call"
+    side_by_side(case, contenders, images=len(paths), memory=False, pause=PAUSE)
 
 
 @pytest.fixture(scope="module")
-def base_readers(tmp_path_factory, calibration):
+def base_readers(tmp_path_factory):
     pytest.importorskip("openocr")  # it puts openrec on the path
     from openrec.modeling import build_model
 
@@ -128,10 +101,11 @@ def base_readers(tmp_path_factory, calibration):
             patch.setattr(torch.Tensor, "get_device", lambda tensor: tensor.device)  # it assumes a GPU
             return moran(images).argmax(2)[:, :-1].tolist()
 
+    export_onnx(model, path := tmp_path_factory.mktemp("onnx") / "base.onnx")
+    # An untrained model is unsure of everything, and MORAN takes no second look either.
     return model, {
-        "fastmsf.Reader": texts(fastmsf.Reader(model).read),
-        "model.read": texts(model.read),
-        **sessions(model, tmp_path_factory.mktemp("onnx"), calibration),
+        "Reader in ONNX Runtime": texts(fastmsf.Reader(path, second_look=False).read),
+        "Reader in PyTorch": texts(fastmsf.Reader(model, second_look=False).read),
         "OpenOCR's MORAN": read_with_moran,
     }
 
@@ -149,7 +123,7 @@ def test_base(side_by_side, crops, base_readers, size):
     side_by_side(case, contenders, images=len(images), check=equal_lengths, memory=False, pause=PAUSE)
 
 
-@pytest.mark.parametrize("images", [1, 3000])
+@pytest.mark.parametrize("images", [1, 1000])
 def test_command(side_by_side, real_data, images):
     paths = sorted(map(str, (real_data / "test/iiit5k/images").iterdir()))[:images]
 

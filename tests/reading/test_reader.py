@@ -201,4 +201,6 @@ def test_bad_options_are_named(options, message):
 
 @pytest.mark.parametrize(("name", "required"), [("iiit5k", 84), ("svt", 78), ("ic15", 60), ("cute80", 66)])
 def test_the_bundled_model_reads_real_crops(model, real_data, name, required):
-    assert fastmsf.evaluation.evaluate(model, real_data / "test" / name).total.accuracy >= required
+    assert (
+        fastmsf.evaluation.evaluate(model, real_data / "test" / name, protocol=36).total.accuracy >= required
+    )
