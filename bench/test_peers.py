@@ -139,3 +139,23 @@ def test_command(side_by_side, real_data, images):
             "fastmsf --help": python("-m", "fastmsf", "--help"),
         }
     side_by_side(f"The command, {images:,} of the crops", contenders, memory=False)
+
+
+_STREAM = """
+import itertools, resource, sys, fastmsf
+paths = itertools.islice(itertools.cycle(sys.argv[2:]), count := int(sys.argv[1]))
+for reading in fastmsf.Reader("bundled").stream(paths):
+    if (reading.index + 1) % (count // 10) == 0:
+        print(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 1e6)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("count", [4_000, pytest.param(100_000, marks=pytest.mark.long)])
+def test_memory_stays_flat(crops, count, capsys):
+    paths = random.Random(0).choices(list(crops), k=997)  # a prime, so that batches keep changing their mix
+    shown = subprocess.check_output([sys.executable, "-c", _STREAM, str(count), *paths], text=True)
+    megabytes = [round(float(line)) for line in shown.split()]
+    with capsys.disabled():
+        print(f"\nResident MB after each tenth of {count:,} words and lines: {megabytes}")
+    assert max(megabytes) < 1.25 * megabytes[1]
