@@ -18,6 +18,7 @@ Allowed = NDArray[np.bool_] | None
 """(classes,): the ids that may be chosen. None allows all."""
 
 DECODERS = ("auto", "greedy", "both", "ctc")
+PIXELS_A_COLUMN = 4
 ATTENTION_COLUMNS = 36
 """With any width, "auto" leaves crops of more columns to CTC, since attention loses its place in a line."""
 

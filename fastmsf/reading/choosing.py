@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._plumbing.files import StrPath
+from ..engines.interface import PIXELS_A_COLUMN
 from . import ctc
-from .looks import Looker
+from .looks import Case, Looker
 from .patterns import Match, likeliest_texts, prepared_pattern
 from .result import Alternative, Reading
-from .turning import Case
 
 MAX_TOP = 100
 # No other text can be likelier than one that has over half of the probability.
@@ -21,7 +21,6 @@ _DECISIVE = 0.5
 _LONGEST = 0.4
 # CTC needs blanks between symbols, so text with this many symbols a column fills them.
 _FULL = 0.8
-_PIXELS_A_COLUMN = 4
 
 
 class Chooser:
@@ -81,8 +80,12 @@ class Chooser:
             if self.pattern is not None:
                 found += self.pattern.search(look.columns, self.top)
             else:
-                texts = map(self._reordered, likeliest_texts(look.columns, self.top, self.looker.allowed))
-                found += [_plain(self.tokenizer.decode(ids), ids) for ids in texts]
+                # Twice as many as are wanted, since some differ only in their stray spaces.
+                for drawn in likeliest_texts(look.columns, 2 * self.top, self.looker.allowed):
+                    ids = self._reordered(
+                        [drawn[at] for at in ctc.without_stray_spaces(drawn, self.looker.space)]
+                    )
+                    found.append(_plain(self.tokenizer.decode(ids), ids))
         if self.pattern is not None and self.pattern.matches(free):
             found.append(_plain(free, self.tokenizer.encode(free)))
         return list({tuple(match.drawn): match for match in found}.values())
@@ -102,10 +105,10 @@ class Chooser:
         others: dict[str, Alternative] = {}
         for match, share in ranked:
             if match.text != text and len(others) < self.top - 1:
-                others.setdefault(match.text, Alternative(match.text, min(share, ceiling)))
+                others.setdefault(match.text, Alternative(match.text, min(share, ceiling) * case.upright))
         return Reading(
             text,
-            confidence,
+            confidence * case.upright,
             tuple(map(math.exp, log_probs[: len(text)])),
             self._is_truncated(case),
             case.turned,
@@ -162,7 +165,7 @@ class Chooser:
         size = (size[1], size[0]) if case.turned % 180 else size
         if steps.any_width:
             return steps.overflows(size)
-        columns = steps.widths[0] / _PIXELS_A_COLUMN
+        columns = steps.widths[0] / PIXELS_A_COLUMN
         # Blank ground and lone dashes can be of any length.
         return length > 1 and (length >= _FULL * columns or size[0] / size[1] > _LONGEST * columns)
 

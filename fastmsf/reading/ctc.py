@@ -16,24 +16,35 @@ _COLUMNS_UNSCALED, _FLOOR = 8, -80.0
 _RIGHT_TO_LEFT = ("R", "AL")
 
 
-def best_paths(columns: Floats, allowed: Allowed) -> list[Spelling]:
+def best_paths(columns: Floats, allowed: Allowed, space: int | None = None) -> list[Spelling]:
     """The text of each crop's likeliest class in every column of (crops, columns, classes)."""
     path = (columns if allowed is None else np.where(allowed, columns, -np.inf)).argmax(2)
-    scores = np.take_along_axis(columns, path[..., None], 2).ravel()
+    chosen = np.take_along_axis(columns, path[..., None], 2).ravel()
     changes = np.ones(path.shape, np.bool_)
     changes[:, 1:] = path[:, 1:] != path[:, :-1]
     starts = np.flatnonzero(changes)
     # A symbol is as sure as the best column of its run.
-    ids, peaks = path.ravel()[starts], np.maximum.reduceat(scores, starts)
+    ids, peaks = path.ravel()[starts], np.maximum.reduceat(chosen, starts)
     symbols, sureness = ids[ids != END].tolist(), peaks[ids != END].tolist()
     spans = list(pairwise([0, *(changes & (path != END)).sum(1).cumsum().tolist()]))
     texts = [symbols[start:end] for start, end in spans]
-    return [
+    totals = log_likelihoods(columns, texts).tolist()
+    found = [
         Spelling(text, sureness[start:end], total)
-        for text, (start, end), total in zip(
-            texts, spans, log_likelihoods(columns, texts).tolist(), strict=True
-        )
+        for text, (start, end), total in zip(texts, spans, totals, strict=True)
     ]
+    for row, (text, scores, total) in enumerate(found):
+        if space in text and len(places := without_stray_spaces(text, space)) < len(text):
+            tidy = [text[place] for place in places]
+            either = np.logaddexp(total, log_likelihoods(columns[row, None], [tidy])[0])
+            found[row] = Spelling(tidy, [scores[place] for place in places], min(float(either), 0))
+    return found
+
+
+def without_stray_spaces(text: list[int], space: int | None) -> list[int]:
+    """The places to keep. CTC takes blank ground for a space at either end, and a wide gap for two."""
+    places = [place for place, pair in enumerate(pairwise([space, *text])) if pair != (space, space)]
+    return places[:-1] if places and text[places[-1]] == space else places
 
 
 def log_likelihoods(columns: Floats, texts: Sequence[Sequence[int]]) -> NDArray[np.float64]:

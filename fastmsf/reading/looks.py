@@ -6,12 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from PIL import Image
+
 from ..engines.interface import ATTENTION_COLUMNS, Encoded, Engine, Floats, Spelling
 from . import ctc
+from .crops import Crop, turned
 from .result import word_share
 
 # Above this, the attention decoders almost never correct CTC.
-_CTC_IS_SURE = 0.9
+_CTC_IS_SURE = 0.7
+# A crop whose levels differ by no more than this is blank, whatever a model makes of it.
+_FLAT = 3
 
 
 @dataclass(slots=True)
@@ -43,6 +48,20 @@ class Verdict(NamedTuple):
         return float(self.confidence ** word_share(len(self.spelling.ids)))
 
 
+@dataclass(slots=True)
+class Case:
+    """A crop while it is read: the turn that was chosen for it, and every look at it in that turn."""
+
+    crop: Crop
+    looks: list[Look]
+    verdict: Verdict
+    turned: int = 0
+    upright: float = 1.0  # the probability that this turn is the right one
+
+    def image(self) -> Image.Image:
+        return turned(self.crop.image(), self.turned)
+
+
 def vote(looks: Sequence[Look]) -> Verdict:
     """The text with the most probability, on average over the looks and their decoders."""
     if len(looks) == 1 and len(looks[0].opinions) == 1:
@@ -71,10 +90,19 @@ class Looker:
         self.decoder, self.allowed = engine.chosen_decoder(decoder), engine.allowed_ids(allowlist)
         self.columns = engine.has_ctc and (columns or self.decoder in ("auto", "ctc"))
         self.directions = 1 if self.decoder == "greedy" else engine.directions
+        self.space = self.tokenizer.ids.get(" ")
         self._may_reorder = ctc.has_right_to_left(self.tokenizer.charset)
 
-    def look(self, views: Sequence[Any], attention: bool = True) -> list[Look]:
-        """Only views of one width share a batch. Without `attention`, "auto" asks CTC alone."""
+    def first_look(self, crops: Sequence[Crop]) -> list[Case]:
+        looks = self.look([crop.pixels for crop in crops])
+        cases = [Case(crop, [look], vote([look])) for crop, look in zip(crops, looks, strict=True)]
+        for case in cases:
+            if case.verdict.confidence < _CTC_IS_SURE and _is_flat(case.crop.image()):
+                case.verdict = Verdict(Spelling([], [], 0.0), 1.0)
+        return cases
+
+    def look(self, views: Sequence[Any]) -> list[Look]:
+        """Only views of one width share a batch."""
         groups: dict[tuple[int, Any], list[int]] = defaultdict(list)
         for place, view in enumerate(views):
             groups[view.shape[1], view.dtype].append(place)
@@ -84,10 +112,10 @@ class Looker:
             size = self.batch_size or 1 << size.bit_length() - 1
             for start in range(0, len(places), size):
                 some = places[start : start + size]
-                looks.update(zip(some, self._batch([views[place] for place in some], attention), strict=True))
+                looks.update(zip(some, self._batch([views[place] for place in some]), strict=True))
         return [looks[place] for place in range(len(views))]
 
-    def _batch(self, views: list[Any], attention: bool) -> list[Look]:
+    def _batch(self, views: list[Any]) -> list[Look]:
         encoded = self.engine.encode(views, self.columns)
         if self.decoder in ("greedy", "both"):
             found = self.engine.attend(encoded.cells, range(len(views)), self.directions, self.allowed)
@@ -95,9 +123,9 @@ class Looker:
                 Look([max(each, key=lambda one: one.total)], encoded, row) for row, each in enumerate(found)
             ]
         assert encoded.columns is not None
-        paths = ctc.best_paths(encoded.columns, self.allowed)
+        paths = ctc.best_paths(encoded.columns, self.allowed, self.space)
         looks = [Look([self.reordered(path)], encoded, row) for row, path in enumerate(paths)]
-        if self.decoder == "auto" and attention and encoded.columns.shape[1] <= ATTENTION_COLUMNS:
+        if self.decoder == "auto" and encoded.columns.shape[1] <= ATTENTION_COLUMNS:
             unsure = [
                 row
                 for row, path in enumerate(paths)
@@ -118,3 +146,8 @@ class Looker:
             return spelling
         ids, log_probs, total = spelling
         return Spelling([ids[place] for place in order], [log_probs[place] for place in order], total)
+
+
+def _is_flat(image: Image.Image) -> bool:
+    extremes: Any = image.getextrema()
+    return all(high - low <= _FLAT for low, high in (extremes if image.mode == "RGB" else [extremes]))

@@ -11,11 +11,11 @@ from ..pretrained import DEFAULT
 from .choosing import Chooser
 from .crops import Crop, CropLoader
 from .detection import Detector
-from .looks import Looker, vote
+from .looks import Looker
 from .photos import read_photo
 from .result import Reading
-from .second_look import look_again
-from .turning import Case, turn_upright
+from .second_look import look_again, recover_colours
+from .turning import turn_upright
 
 if TYPE_CHECKING:
     import torch
@@ -146,8 +146,9 @@ class Reader:
         return transcribe(self.model, images, self.options["decoder"], self.options["allowlist"])
 
     def _readings(self, crops: list[Crop]) -> list[Reading]:
-        looks = self._looker.look([crop.pixels for crop in crops])
-        cases = [Case(crop, [look], vote([look])) for crop, look in zip(crops, looks, strict=True)]
+        cases = self._looker.first_look(crops)
+        if self.options["second_look"]:
+            recover_colours(self._looker, cases)
         if self.options["turn"]:
             turn_upright(self._looker, cases)
         if self.options["second_look"]:

@@ -1,65 +1,83 @@
 """Reading unsure crops again from other views, and voting."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
-from .looks import Looker, vote
-from .turning import Case
+from ..engines.interface import ATTENTION_COLUMNS, PIXELS_A_COLUMN
+from ..images import Preprocessing
+from .looks import Case, Looker, vote
 
-_UNSURE = 0.8
-# Grey has lost the text when it keeps less than this share of the colours' contrast.
-_FADED = 0.3
+# Other views almost never outvote a reading above this.
+_UNSURE = 0.6
+# Below this, the colours are checked for text that grey has lost.
+_SURE = 0.9
+# Grey may have lost the text when it keeps less than this share of the colours' contrast.
+_FADED = 0.5
+_LUMA = np.array([0.299, 0.587, 0.114])
+_SAMPLED = (48, 16)
+# The standard deviations, in grey levels, of a projection and of the faintest colours that are worth one.
+_SPREAD, _FAINTEST = 48, 3
+
+
+def recover_colours(looker: Looker, cases: list[Case]) -> None:
+    """Where grey has lost the text, as with red on green of equal brightness, read the colours' contrast."""
+    steps, faded = looker.engine.preprocessing, []
+    for case in cases if steps.channels == 1 else ():
+        if case.verdict.word_confidence < _SURE or not case.verdict.spelling.ids:
+            contrasted, kept = colour_contrast(case.crop.image())
+            if kept < _FADED:
+                faded.append((case, contrasted))
+    looks = looker.look([steps.resize(image, case.crop.width_when(0)) for case, image in faded])
+    for (case, image), look in zip(faded, looks, strict=True):
+        grey, coloured = case.verdict, vote([look])
+        if coloured.spelling.ids and (
+            not grey.spelling.ids or coloured.word_confidence > grey.word_confidence
+        ):
+            case.crop.picture, case.looks, case.verdict = image, [look], coloured
 
 
 def look_again(looker: Looker, cases: list[Case]) -> None:
-    """Add looks to the cases that are unsure or empty."""
-    steps = looker.engine.preprocessing
-    views = []
-    for case in cases:
-        is_unsure = case.verdict.word_confidence < _UNSURE
-        if not is_unsure and case.verdict.spelling.ids:
-            continue
-        image = case.image()
-        if steps.channels == 1 and (contrasted := colour_contrast(image)) is not None:
-            case.looks = []
-            views.append((case, contrasted))
-            image = contrasted
-        elif not is_unsure:
-            continue
-        views += [(case, view(image)) for view in VIEWS]
-    looks = looker.look([steps.resize(view, case.crop.width_when(case.turned)) for case, view in views])
-    for (case, _), look in zip(views, looks, strict=True):
-        case.looks.append(look)
-    for case in {id(case): case for case, _ in views}.values():
+    """Add looks to the unsure cases, and let them all vote."""
+    unsure = [case for case in cases if case.verdict.word_confidence < _UNSURE]
+    views = [_views(case, looker.engine.preprocessing) for case in unsure]
+    looks = iter(looker.look([view for own in views for view in own]))
+    for case, own in zip(unsure, views, strict=True):
+        case.looks += [next(looks) for _ in own]
         case.verdict = vote(case.looks)
 
 
-def colour_contrast(image: Image.Image) -> Image.Image | None:
-    """The colours' first principal component, if plain grey loses most of its contrast."""
+def _views(case: Case, steps: Preprocessing) -> list[Any]:
+    image = case.image()
+    width = case.crop.width_when(case.turned) or steps.width_for(image.size)
+    opposite = ImageOps.invert(image)
+    if steps.any_width and width > ATTENTION_COLUMNS * PIXELS_A_COLUMN:
+        # A line costs more to read, and what it most often lacks is room for narrow letters.
+        return [steps.resize(opposite, next((wider for wider in steps.widths if wider > width), width))]
+    return [steps.resize(view, width) for view in (_padded(image), _trimmed(opposite))]
+
+
+def colour_contrast(image: Image.Image) -> tuple[Image.Image, float]:
+    """The colours' first principal component, and the share of its contrast that plain grey keeps."""
     if image.mode != "RGB":
-        return None
-    colours = np.asarray(image, np.float32).reshape(-1, 3)
-    centred = colours - colours.mean(0)
+        return image, 1.0
+    colours = np.asarray(image.resize(_SAMPLED, Image.Resampling.NEAREST), np.float64).reshape(-1, 3)
+    centred = colours - (mean := colours.mean(0))
     covariance = centred.T @ centred / len(centred)
     variances, axes = np.linalg.eigh(covariance)
-    luma = np.array([0.299, 0.587, 0.114])
-    if variances[-1] < 25 or luma @ covariance @ luma / (luma @ luma) > _FADED**2 * variances[-1]:
-        return None
-    grey = 128 + centred @ axes[:, -1] * (48 / np.sqrt(variances[-1]))
-    return Image.fromarray(grey.clip(0, 255).astype(np.uint8).reshape(image.height, image.width))
+    if variances[-1] < _FAINTEST**2:
+        return image, 1.0
+    axis = axes[:, -1] * np.copysign(_SPREAD / np.sqrt(variances[-1]), axes[:, -1] @ _LUMA)
+    kept = np.sqrt(max(_LUMA @ covariance @ _LUMA, 0) / (_LUMA @ _LUMA) / variances[-1])
+    return image.convert("L", (*axis.tolist(), float(128 - axis @ mean))), float(kept)
 
 
-def padded(image: Image.Image) -> Image.Image:
-    margin = max(round(0.12 * image.height), 1)
-    pixels = np.asarray(image)
+def _padded(image: Image.Image) -> Image.Image:
+    margin, pixels = max(round(0.12 * image.height), 1), np.asarray(image)
     return Image.fromarray(np.pad(pixels, [(margin, margin)] * 2 + [(0, 0)] * (pixels.ndim - 2), "edge"))
 
 
-def trimmed(image: Image.Image) -> Image.Image:
+def _trimmed(image: Image.Image) -> Image.Image:
     margin = int(0.1 * image.height)
     return image.crop((0, margin, image.width, image.height - margin))
-
-
-VIEWS: tuple[Callable[[Image.Image], Image.Image], ...] = (padded, trimmed)

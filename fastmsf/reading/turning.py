@@ -1,33 +1,19 @@
 """Finding which way up a crop is."""
 
 import math
-from dataclasses import dataclass
 
-from PIL import Image
-
-from .crops import Crop, turned
-from .looks import Look, Looker, Verdict, vote
+from .crops import turned
+from .looks import Case, Looker, vote
 
 # A turned "1" reads as a very sure "-", so a tall crop's turned view must hold a word.
 _SHORTEST_TURNED_WORD = 3
+# How sure that word must be if the crop showed no text as it was.
+_BEATS_NOTHING = 0.3
 # The log odds of being upside down above which a crop is also read turned over.
-_SUSPECT = 0.0
+_SUSPECT = 0.5
 # The evidence, in log odds, that turning over needs. Most crops are upright.
 _PRIOR = 3.0
 _TINY = 1e-9
-
-
-@dataclass(slots=True)
-class Case:
-    """A crop while it is read: the turn that was chosen for it, and every look at it in that turn."""
-
-    crop: Crop
-    looks: list[Look]
-    verdict: Verdict
-    turned: int = 0
-
-    def image(self) -> Image.Image:
-        return turned(self.crop.image(), self.turned)
 
 
 def turn_upright(looker: Looker, cases: list[Case]) -> None:
@@ -49,25 +35,32 @@ def turn_upright(looker: Looker, cases: list[Case]) -> None:
     looks = iter(looker.look(views))
     for case, turns in trials:
         others = {turn: Case(case.crop, [look := next(looks)], vote([look]), turn) for turn in turns}
-        best = case
-        if 180 in others and _evidence(others[180], case) > _PRIOR:
-            best = others[180]
+        best = _right_way_up(case, others[180], _PRIOR) if 180 in others else case
         words = [
-            others[turn]
-            for turn in (90, 270)
-            if turn in others and len(others[turn].verdict.spelling.ids) >= _SHORTEST_TURNED_WORD
+            other
+            for turn, other in others.items()
+            if turn != 180 and len(other.verdict.spelling.ids) >= _SHORTEST_TURNED_WORD
         ]
         if words:
-            sideways = words[-1] if _evidence(words[-1], words[0]) > 0 else words[0]
-            if (
-                not best.verdict.spelling.ids
-                or sideways.verdict.word_confidence > best.verdict.word_confidence
-            ):
+            sideways = _right_way_up(words[0], words[1], 0) if len(words) == 2 else words[0]
+            to_beat = best.verdict.word_confidence if best.verdict.spelling.ids else _BEATS_NOTHING
+            if sideways.verdict.word_confidence > to_beat:
                 best = sideways
-        case.looks, case.verdict, case.turned = best.looks, best.verdict, best.turned
+        case.looks, case.verdict, case.turned, case.upright = (
+            best.looks,
+            best.verdict,
+            best.turned,
+            best.upright,
+        )
 
 
-def _evidence(one: Case, opposite: Case) -> float:
-    """The log odds that `one` is the right way up, and not the same crop turned by 180 degrees."""
-    surer = math.log((one.verdict.word_confidence + _TINY) / (opposite.verdict.word_confidence + _TINY))
-    return surer + ((opposite.looks[0].upside_down or 0) - (one.looks[0].upside_down or 0)) / 2
+def _right_way_up(usual: Case, opposite: Case, prior: float) -> Case:
+    """The likelier of two views that differ by 180 degrees. `prior` is the log odds for the usual one."""
+    odds = prior + math.log(
+        (usual.verdict.word_confidence + _TINY) / (opposite.verdict.word_confidence + _TINY)
+    )
+    odds += ((opposite.looks[0].upside_down or 0) - (usual.looks[0].upside_down or 0)) / 2
+    best = usual if odds >= 0 else opposite
+    if usual.verdict.spelling.ids != opposite.verdict.spelling.ids:
+        best.upright = 1 / (1 + math.exp(-abs(odds)))
+    return best

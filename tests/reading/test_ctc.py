@@ -51,3 +51,14 @@ def test_the_order_drawn_is_the_one_that_training_uses(text):
     tokenizer = Tokenizer("abc125 .-שלום", 20)
     wanted = visual_steps(torch.tensor([tokenizer.encode(text)]), writing_directions(tokenizer.charset))
     assert ctc.drawn_order(text) == wanted[0].tolist()
+
+
+def test_spaces_at_the_ends_and_doubled_ones_are_dropped():
+    path = [3, 1, 3, 0, 3, 2, 3]
+    columns = np.log(np.eye(4, dtype=np.float32)[path] * 0.996 + 0.001)[None]
+    (found,) = ctc.best_paths(columns, None, space=3)
+    assert (found.ids, len(found.log_probs), np.exp(found.total)) == (
+        [1, 3, 2],
+        3,
+        pytest.approx(0.98, abs=0.01),
+    )

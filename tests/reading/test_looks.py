@@ -94,6 +94,11 @@ def test_other_views_outvote_an_unsure_first_look():
     assert 0.4 < voted.confidence < 0.9  # the dissent shows
 
 
+def test_flat_ground_is_empty_whatever_the_model_says():
+    (reading,) = fastmsf.Reader(Scripted(lambda pixels: ("abc", 0.5, -9))).read(Image.new("L", (140, 32), 90))
+    assert reading.text == ""
+
+
 def test_colours_of_equal_brightness_are_read():
     image = Image.new("RGB", (140, 32), (0, 130, 0))
     image.paste((255, 0, 0), (20, 8, 60, 24))
@@ -113,9 +118,10 @@ def test_a_turned_crop_is_turned_back(turn):
 
 
 def test_a_crop_that_reads_both_ways_stays_as_it_is():
-    answers = {"upright": ("abc", 0.95, 0.5), "upside down": ("gfe", 0.99, -0.5)}
+    answers = {"upright": ("abc", 0.95, 1), "upside down": ("gfe", 0.99, -1)}
     (reading,) = fastmsf.Reader(Scripted(lambda pixels: answers[corner(pixels)])).read(marked())
     assert (reading.text, reading.turned) == ("abc", 0)
+    assert reading.confidence < 0.8  # it is 0.86 if the doubt is forgotten
 
 
 def test_a_line_past_the_widest_width_is_cut_and_flagged_not_squeezed():
