@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageChops
 
 from ..engines.interface import ATTENTION_COLUMNS, PIXELS_A_COLUMN
 from ..images import Preprocessing
@@ -51,7 +51,7 @@ def look_again(looker: Looker, cases: list[Case]) -> None:
 def _views(case: Case, steps: Preprocessing) -> list[Any]:
     image = case.image()
     width = case.crop.width_when(case.turned) or steps.width_for(image.size)
-    opposite = ImageOps.invert(image)
+    opposite = ImageChops.invert(image)
     if steps.any_width and width > ATTENTION_COLUMNS * PIXELS_A_COLUMN:
         # A line costs more to read, and what it most often lacks is room for narrow letters.
         return [steps.resize(opposite, next((wider for wider in steps.widths if wider > width), width))]
