@@ -41,7 +41,7 @@ def differentiate_reference(
             for arg, needed in zip(args, needs, strict=False)
         ]
         out = reference(*leading, *args[len(needs) :])
-        leaves = [arg for arg, needed in zip(leading, needs, strict=True) if needed]
+        leaves: list[Any] = [arg for arg, needed in zip(leading, needs, strict=True) if needed]
         first = out if isinstance(out, Tensor) else out[0]
         grads = iter(torch.autograd.grad(first, leaves, grad, materialize_grads=True))
     return [next(grads) if needed else None for needed in needs]
