@@ -1,6 +1,9 @@
 """Whole models on real crops through the compiled kernels: on a GPU, or else by `make emulate-models`."""
 
 import copy
+import math
+from functools import partial
+from statistics import median
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ import torch
 import fastmsf
 from fastmsf.diagnostics.op_cases import relative_error
 from fastmsf.models import ARCHITECTURES
+from fastmsf.nn.conv_norm import ConvNorm
 
 from ..ops.compare import DEVICE, recorded_launches
 
@@ -47,33 +51,55 @@ def test_the_bundled_model_reads_as_its_reference_does(real_data, half):
 
 
 @pytest.mark.parametrize("half", [False, True], ids=["float32", "bfloat16"])
+@pytest.mark.filterwarnings("ignore:the untrained rectifier")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_base_takes_the_training_step_of_its_reference(real_data, architecture, half):
-    """Against float64, the kernels may err twice as much as the reference does at their precision."""
+    """Against float64, the kernels may err twice as much as the reference does at their precision.
+
+    In a new deep network, the few ReLUs that rounding tips over change every earlier gradient, in bfloat16
+    beyond recognition. So the references record each unit's output, and then go on from the kernels'.
+    """
     start = ARCHITECTURES[architecture](size="base").to(DEVICE, memory_format=torch.channels_last)
+    if architecture == "msfarn":  # or no gradient would reach the rectifier
+        torch.nn.init.normal_(start.msfn.head.weight, std=0.01)
     pictures, labels = crops(real_data, 2)
     images = start.preprocess(pictures)
 
-    def step(backend, dtype, half):
-        """The loss, and how far the step moves each weight and running statistic."""
-        model = copy.deepcopy(start).to(dtype)
+    def step(backend, dtype, half, adopted=None):
+        """The loss, each unit's output, the gradients, and the running statistics after them."""
+        model, outputs = copy.deepcopy(start).to(dtype), {}
+
+        def record(name, unit, args, out):
+            outputs[name] = out.detach().clone()
+            if adopted:
+                out.data.copy_(adopted[name])
+
+        for name, unit in model.named_modules():
+            if isinstance(unit, ConvNorm):
+                unit.register_forward_hook(partial(record, name))
         with fastmsf.use_backend(backend), torch.autocast(DEVICE, torch.bfloat16, half):
             loss = model(images, labels).loss
         loss.backward()
-        torch.optim.SGD(model.parameters(), 1.0).step()
-        before = start.state_dict()
-        return {"loss": loss.detach(), **{key: new - before[key] for key, new in model.state_dict().items()}}
+        gradients = {name: weight.grad for name, weight in model.named_parameters()}
+        return loss.item(), outputs, gradients, dict(model.named_buffers())
 
-    wanted, peer = step("reference", torch.float64, False), step("reference", torch.float32, half)
     with recorded_launches() as launches:
         actual = step("triton", torch.float32, half)
     own = {"msfarn": {"offset_sample", "cbam"}, "msrn": {"self_relation"}}[architecture]
     assert ops_launched(launches) == {"norm_act", "ctc_loss", *own}
-    losses = [each.pop("loss").item() for each in (actual, peer, wanted)]
-    assert losses[0] == pytest.approx(losses[2], rel=1e-2 if half else 1e-5)
-    errors = [{key: relative_error(each[key], wanted[key]) for key in wanted} for each in (actual, peer)]
-    medians = [torch.tensor(list(each.values())).median().item() for each in errors]
-    print(f"{len(launches.kernels)} launches; losses {losses}; median errors {medians}")
-    # A tensor of a few values can be lucky in the reference, so it is allowed the median error too.
-    for key in wanted:
-        assert errors[0][key] <= 2 * max(errors[1][key], medians[1]) + 1e-4, key
+    wanted = step("reference", torch.float64, False, actual[1])
+    peer = step("reference", torch.float32, half, actual[1])
+
+    print(f"loss: {actual[0]} for {wanted[0]}")
+    assert actual[0] == pytest.approx(wanted[0], rel=3e-3 if half else 1e-5)
+    for part, what in enumerate(["outputs", "gradients", "statistics"], 1):
+        ours, theirs = (
+            [relative_error(run[part][name], truth) for name, truth in wanted[part].items()]
+            for run in (actual, peer)
+        )
+        # Not tensor by tensor: a small one's error is a few random numbers, and either side can be lucky.
+        for summary, factor in (median, 2), (max, 4 if half else 2):
+            print(f"{what}: {summary.__name__} error {summary(ours):.1e}; reference {summary(theirs):.1e}")
+            assert summary(ours) <= factor * summary(theirs) + 1e-5, what
+        assert all(map(math.isfinite, ours)), what
+        assert max(theirs) < 0.25, f"the yardstick for the {what} is too coarse to prove anything"
