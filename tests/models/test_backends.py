@@ -73,13 +73,13 @@ def test_reading_agrees():
 def test_base_makes_at_most_750_launches_whatever_the_labels():
     model, counts = fastmsf.MSFARN().to(DEVICE), []
     images = random_images(model, 2)
-    for length in (5, 25):
+    for length in (1, 5, 25):  # the first call also looks for slips in the labels
         targets = model.encode(["a" * length] * 2, trim=True)
         model.zero_grad()
         with fastmsf.use_backend("triton"), recorded_launches(execute=False) as launches:
             model(images, targets).loss.backward()
         counts.append(len(launches))
-    assert counts[0] == counts[1] <= 750, Counter(launches.kernels + launches.aten)
+    assert counts[1] == counts[2] <= 750, Counter(launches.kernels + launches.aten)
 
 
 @each_architecture

@@ -39,7 +39,6 @@ class OpContract:
     equation = None  # staticmethod: the plainest statement of it, on the same arguments
     arguments = None  # staticmethod (rng, batch): small random float32 arguments of random shapes
     max_launches = None  # forward plus backward on `arguments`, ATen's included
-    takes_float64 = True
     is_deterministic_in = None  # how many trailing gradients are reproducible; all by default
 
     def draw(self, seed=0, batch=2, dtype=torch.float32):
@@ -86,10 +85,6 @@ class OpContract:
 
     @both_backends
     def test_gradcheck(self, backend):
-        if backend == "triton" and not self.takes_float64:
-            with fastmsf.use_backend(backend), pytest.raises(ValueError, match="float64"):
-                self.function(*self.draw(dtype=torch.float64))
-            return
         args = [arg.requires_grad_() if is_float(arg) else arg for arg in self.draw(dtype=torch.float64)]
         self.check(args, backend)
         with fastmsf.use_backend(backend):

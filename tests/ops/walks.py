@@ -24,7 +24,6 @@ def crowd_the_card(monkeypatch, multiprocessors=1):
 class WalkContract(OpContract):
     """`OpContract`, and what walks add. The module also defines `widest_calls` and `many_sizes`."""
 
-    takes_float64 = False
     variants_for_many_sizes = None
 
     def check_rounding(self, args, backend, dtype=torch.float32):
