@@ -67,7 +67,7 @@ def attention_gru_greedy(
     operands: tl.tuple, classifier_weight: Pointer, classifier_bias: Pointer, allowed: Pointer,
     batch: Scalar, steps: Scalar, columns: Scalar, classes: Scalar,
     ATTENTION: tl.constexpr, WIDTH: tl.constexpr, KEY_UNITS: tl.constexpr, UNITS: tl.constexpr,
-    ROWS: tl.constexpr, TILE: tl.constexpr, PRECISION: tl.constexpr,
+    ROWS: tl.constexpr, TILE: tl.constexpr, CLASSIFIER_TILE: tl.constexpr, PRECISION: tl.constexpr,
 ) -> None:  # fmt: skip
     """`hidden`, `logits`, `products` and `scores` are scratch. `states` and `attention` may both be None."""
     first, owned, row = owned_rows(batch, ROWS)
@@ -98,7 +98,7 @@ def attention_gru_greedy(
             if states is not None:
                 tl.store(states + now * WIDTH + units, state, going & (units < WIDTH))
             tl.debug_barrier()
-            product(logits, stored, classifier_weight, classes, WIDTH, TILE, PRECISION)
+            product(logits, stored, classifier_weight, classes, WIDTH, CLASSIFIER_TILE, PRECISION)
             tl.debug_barrier()
             ids, log_prob = _choose(
                 logits + row * classes, going, classifier_bias, allowed, classes, step == steps - 1
@@ -121,6 +121,8 @@ def forward(keep: bool, columns: Tensor, allowed: Tensor | None, *arguments: Any
     logits = log_probs.new_empty((directions, batch, classes))
 
     grid, constants = plan_decoder(cast[0], batch)
+    # The paper's 37 classes would leave most of a whole tile empty.
+    constants["CLASSIFIER_TILE"] = min(constants["TILE"], (64 if classes <= 64 else 128) * constants["UNITS"])
     launch(
         attention_gru_greedy, grid, ids, log_probs, *((states, attention) if details else (None, None)),
         hidden, logits, *step_scratch(cast[0], batch, count), prepare(cast),

@@ -38,7 +38,8 @@ def bilstm_forward(
     weight += direction * 4 * WIDTH * WIDTH
     scratch += (direction * batch + first) * 4 * WIDTH
     state, cell = tl.zeros((ROWS, UNITS), tl.float32), tl.zeros((ROWS, UNITS), tl.float32)
-    for step in tl.range(steps, num_stages=1, disable_licm=True):
+    # One row leaves registers enough for the hoisted addresses.
+    for step in tl.range(steps, num_stages=1, disable_licm=ROWS > 1):
         at = ((first * steps + tl.where(direction == 0, step, steps - 1 - step)) * 2 + direction) * WIDTH
         tl.store(hidden + at + single, state, inside)
         from_input = load_gates(gates + 4 * at + fourfold, inside, 4, WIDTH)
