@@ -55,6 +55,11 @@ def test_benchmark_tables_match_the_saved_results():
         assert text == page.read_text(encoding="utf-8"), "run python -m bench.report"
 
 
+def test_the_api_reference_matches_the_docstrings():
+    page = runpy.run_path(str(ROOT / "docs/api.py"))["page"]()
+    assert page == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "run python docs/api.py"
+
+
 def test_a_script_with_its_own_converter_loss_and_initialisation(workshop, capsys, recwarn):
     runpy.run_path(str(ROOT / "examples/own_script.py"))["main"]("words", 100)
     assert "8 of 8 words read rightly" in capsys.readouterr().out
