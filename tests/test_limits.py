@@ -25,7 +25,7 @@ for message, call in [
     ("from 8 to 512", lambda: fastmsf.MSRN(image_size=(10**8, 32))),
     ("from 1 to 1000", lambda: fastmsf.MSRN(max_length=10**10)),
     ("limit of 100,000", lambda: fastmsf.MSFARN("".join(map(chr, range(0x10000, 0x100000))))),
-    ("max_length is 25", lambda: model.encode(["a" * 10**7])),
+    (f"max_length is {model.max_length}", lambda: model.encode(["a" * 10**7])),
 ]:
     with pytest.raises(ValueError, match=message):
         call()

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..._plumbing.files import StrPath
-from ...charset import PRINTABLE, Tokenizer, describe
+from ...charset import LATIN, PRINTABLE, Tokenizer, describe
 from ...images.preprocessing import Preprocessing, check_channels
 from ..effects import Dice, photograph, relight
 from .fonts import load_fonts
@@ -189,7 +189,9 @@ def check_coverage(symbols: frozenset[str], drawable: set[str], built_in: bool) 
             f"{'the built-in font' if built_in else 'the fonts'} cannot draw {len(missing)} of the charset's "
             f"{len(symbols)} symbols, such as {', '.join(map(describe, missing[:5]))}"
         )
-        if 2 * len(missing) > len(symbols):
+        # A font without accents and rare signs still teaches a Latin model most of what it reads.
+        needed = {symbol for symbol in symbols if symbol.isascii() or symbol not in LATIN} or symbols
+        if 2 * len(needed - drawable) > len(needed):
             raise ValueError(
                 f"{problem}; give fonts that have them, with shaping rules if their script joins"
             )

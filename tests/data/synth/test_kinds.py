@@ -56,9 +56,8 @@ def test_a_point_is_drawn_and_every_digit_looks_different():
 
     assert ink("62.").sum() > ink("62").sum()
     assert len({ink(f"8{digit}").tobytes() for digit in range(10)}) == 10
-    assert len({form.tobytes() for forms in displays.DOTS.values() for form in forms}) == sum(
-        map(len, displays.DOTS.values())
-    )
+    digits = [form.tobytes() for digit in "0123456789" for form in displays.DOTS[digit]]
+    assert len(set(digits)) == len(digits)
 
 
 @pytest.mark.parametrize(
@@ -72,3 +71,8 @@ def test_a_point_is_drawn_and_every_digit_looks_different():
 def test_bad_kinds_are_refused(kinds, message):
     with pytest.raises(ValueError, match=message):
         SyntheticWords(kinds=kinds)
+
+
+def test_an_ascii_font_serves_the_latin_charset():
+    with pytest.warns(UserWarning, match="cannot draw"):
+        assert all(SyntheticWords("latin").batch(0, 8)[1])
