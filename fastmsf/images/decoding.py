@@ -86,6 +86,8 @@ def open_image(picture: Picture) -> Image.Image:
 
 def page_names(path: str) -> list[str]:
     """`scan.tif#page=1` and so on for a TIFF file of several pages, which `open_image` opens; else none."""
+    if not os.path.isfile(path):  # noqa: PTH113 (a pipe can be read only once)
+        return []
     try:
         with TiffImageFile(path) as image:
             count = len(_pages(image))

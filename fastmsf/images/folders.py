@@ -36,7 +36,10 @@ def each_picture(pictures: Any) -> Iterator[Any]:
         is_folder = picture and os.path.isdir(picture)  # noqa: PTH112 (faster)
         for path in _images_below(os.fspath(picture)) if is_folder else [picture]:
             name = os.fsdecode(path)
-            yield from (name.lower().endswith((".tif", ".tiff")) and page_names(name)) or [path]
+            if name.lower().endswith((".tif", ".tiff")) and (pages := page_names(name)):
+                yield from pages
+            else:
+                yield path
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:

@@ -114,7 +114,7 @@ def _clockwise(polygon: Points) -> Points | None:
     if len(ring) < 3 or abs(signed := area(ring)) < 1:
         return None
     ring = ring if signed > 0 else ring[::-1]
-    return np.roll(ring, -np.lexsort(ring.T[::-1])[0], 0)
+    return np.asarray(np.roll(ring, -np.lexsort(ring.T[::-1])[0], 0))
 
 
 def _uncrossed(ring: Points) -> Points:

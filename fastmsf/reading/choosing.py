@@ -86,8 +86,8 @@ class Chooser:
                         [drawn[at] for at in ctc.without_stray_spaces(drawn, self.looker.space)]
                     )
                     found.append(_plain(self.tokenizer.decode(ids), ids))
-        if self.pattern is not None and self.pattern.matches(free):
-            found.append(_plain(free, self.tokenizer.encode(free)))
+        if self.pattern is not None and (fitted := self.pattern.fitted(self.tokenizer.encode(free))):
+            found.append(fitted)
         return list({tuple(match.drawn): match for match in found}.values())
 
     def _reading(self, case: Case, text: str | None, candidates: list[Match] | None) -> Reading:

@@ -7,7 +7,7 @@ with an accent, each at a cost.
 
 import re
 import unicodedata
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import islice
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 
 from ..charset import END, Tokenizer
 from .ctc import has_right_to_left
-from .search import Floats, Found, Machine, likeliest_texts, search
+from .search import Floats, Machine, likeliest_texts, search
 
 __all__ = ["Match", "Pattern", "likeliest_texts", "prepared_pattern"]
 
 # In nats for each symbol. They are far below the cost of misreading a clear symbol, which is 5 or more.
-_SEPARATOR_COST, _NEIGHBOUR_COST, _CASE_COST, _ACCENT_COST = 1.0, 1.5, 1.5, 2.0
+_SEPARATOR_COST, _NEIGHBOUR_COST, _CASE_COST, _ACCENT_COST = 0.5, 1.5, 1.5, 0.5
 # Several ways of passing over things can give the same text.
 _TRIES_A_MATCH = 4
 _PASSED_OVER = -1
@@ -72,6 +72,11 @@ class Pattern:
             state = self._automaton.moves[state, self._places[symbol]] if symbol in self._places else -1
         return bool(self._automaton.final[state])
 
+    def fitted(self, ids: list[int]) -> Match | None:
+        """A free reading as a match, if at most its separators, case and accents need to change."""
+        state = reduce(lambda state, number: int(self._machine.moves[state, number]), ids, 0)
+        return self._match(ids, [], []) if self._machine.final[state] else None
+
     def search(self, columns: Floats, count: int = 1) -> list[Match]:
         """Up to `count` matches in one crop's (columns, classes) of CTC log-probabilities, best first.
 
@@ -85,7 +90,8 @@ class Pattern:
         stops = {gap: totals[-1] - totals[gap] for gap in gaps}
         matches: dict[str, Match] = {}
         for found in islice(search(columns, self._machine, count, starts, stops), _TRIES_A_MATCH * count):
-            match = self._match(found, np.where(begins, path, END))
+            before, after = (path[part][begins[part]].tolist() for part in np.s_[: found.start, found.stop :])
+            match = self._match(found.ids, before, after)
             matches.setdefault(match.text, match)
             if len(matches) == count:
                 break
@@ -124,18 +130,15 @@ class Pattern:
                 kinds.setdefault(moves[:, number].tobytes() + costs[:, number].tobytes(), []).append(number)
         return Machine(moves, costs, self._automaton.final, list(map(np.array, kinds.values()))), outputs
 
-    def _match(self, found: Found, best_path: NDArray[np.intp]) -> Match:
-        before, after = (
-            [*filter(None, part.tolist())] for part in (best_path[: found.start], best_path[found.stop :])
-        )
+    def _match(self, within: list[int], before: list[int], after: list[int]) -> Match:
         state, text, ids, cost = 0, "", [], _NEIGHBOUR_COST * (len(before) + len(after))
-        for number in found.ids:
+        for number in within:
             if (place := self._outputs[state, number]) != _PASSED_OVER:
                 text += self._symbols[place]
                 ids.append(number)
             cost += float(self._machine.costs[state, number])
             state = self._machine.moves[state, number]
-        return Match(text, ids, before + found.ids + after, cost)
+        return Match(text, ids, before + within + after, cost)
 
 
 def prepared_pattern(

@@ -80,6 +80,12 @@ def test_what_the_pattern_does_not_ask_for_is_passed_over(regex, drawn, text, ke
     assert (match.cost == 0) == (LATIN.decode(match.drawn) == text)
 
 
+def test_a_free_reading_is_fitted_only_if_no_symbol_changes():
+    pattern = Pattern(PLATE, LATIN)
+    assert pattern.fitted(LATIN.encode("Özg 3580")).text == "OZG3580"
+    assert pattern.fitted(LATIN.encode("0ZG 3580")) is None
+
+
 def test_a_model_without_capitals_gives_the_case_of_the_pattern():
     tokenizer = Tokenizer("36", 25)
     (match,) = Pattern("[A-Z]{2}-?[0-9]", tokenizer).search(columns_of(*"ab1", tokenizer=tokenizer))
