@@ -36,7 +36,7 @@ def tiny(architecture, shape, batch):
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_reading(side_by_side, architecture, shape, batch):
     model, images = tiny(architecture, shape, batch)
-    reader = fastmsf.Reader(model.eval())
+    reader = fastmsf.Reader(model.eval(), second_look=False)  # untrained, it is always unsure
     plain = torch.no_grad()(fastmsf.use_backend("reference")(lambda: model.decode(model(images).logits)))
     contenders = {
         "fastmsf.Reader": Contender(lambda: [reading.text for reading in reader.read(images)]),

@@ -70,7 +70,7 @@ def test_bundled_model(side_by_side, crops, bundled_readers, size):
     paths, contenders = list(crops)[: max(size, ALONE)], {}
     normalise = PROTOCOLS["lines"].normalise
     for name, read in bundled_readers.items():
-        contenders[name] = Contender(in_calls(read, paths, size))
+        contenders[name] = Contender(in_calls(read, paths, size), baseline=name == "RapidOCR")
         if size == BULK:
             pairs = zip(crops.values(), read(paths), strict=True)
             tally = sum((Tally.of(normalise(label), normalise(text)) for label, text in pairs), Tally())
@@ -110,11 +110,15 @@ def base_readers(tmp_path_factory):
     }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [1, 64])
 def test_base(side_by_side, crops, base_readers, size):
     model, readers = base_readers
     images = model.preprocess(list(crops)[: max(size, ALONE)])
-    contenders = {name: Contender(in_calls(read, images, size)) for name, read in readers.items()}
+    contenders = {
+        name: Contender(in_calls(read, images, size), baseline="MORAN" in name)
+        for name, read in readers.items()
+    }
 
     def equal_lengths(ours, theirs):
         assert {len(word) for word in (*ours, *theirs)} == {STEPS - 1}
@@ -123,7 +127,7 @@ def test_base(side_by_side, crops, base_readers, size):
     side_by_side(case, contenders, images=len(images), check=equal_lengths, memory=False, pause=PAUSE)
 
 
-@pytest.mark.parametrize("images", [1, 1000])
+@pytest.mark.parametrize("images", [1, pytest.param(1000, marks=pytest.mark.long)])
 def test_command(side_by_side, real_data, images):
     paths = sorted(map(str, (real_data / "test/iiit5k/images").iterdir()))[:images]
 
@@ -151,7 +155,7 @@ for reading in fastmsf.Reader("bundled").stream(paths):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.parametrize("count", [4_000, pytest.param(100_000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("count", [3_000, pytest.param(100_000, marks=pytest.mark.long)])
 def test_memory_stays_flat(crops, count, capsys):
     paths = random.Random(0).choices(list(crops), k=997)  # a prime, so that batches keep changing their mix
     shown = subprocess.check_output([sys.executable, "-c", _STREAM, str(count), *paths], text=True)

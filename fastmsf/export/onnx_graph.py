@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..engines.interface import ATTENTION_COLUMNS
 from ..engines.onnx_parts import DECODER, ENCODER, Part
 from ..engines.transcriber import Transcriber
-from .program import DYNAMIC, Exported, example_images, on_the_cpu
+from .program import DYNAMIC, Exported, example_images, lstms_of_any_length, on_the_cpu
 
 OPSET = 18
 _CHOOSER = Part("chooser/", ("columns", "all_ids", "log_probs"), ("ids", "confidences"))
@@ -34,7 +34,7 @@ def exported_stages(transcriber: Transcriber) -> Stages:
     frozen = on_the_cpu(transcriber, fold=True)
     model, (images, axes) = frozen.model, example_images(transcriber.model)
     any_width = model.preprocessing.any_width
-    with torch.no_grad(), _quietly():
+    with torch.no_grad(), _quietly(), lstms_of_any_length(model):
         cells, columns, _ = Exported(frozen).encode(images)
         encoder, decoder = _exported(Exported(frozen, "encode"), ENCODER, [images], [axes]), None
         inputs = [columns]

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..charset import END
@@ -12,7 +13,7 @@ from ..engines.interface import ATTENTION_COLUMNS
 from ..engines.transcriber import Transcriber, best_path, column_scores
 from ..models import Recogniser
 from ..nn.text_head import surest
-from ..ops.greedy import Greedy
+from ..ops.greedy import Greedy, exports_a_loop
 
 DYNAMIC = torch.export.Dim.DYNAMIC
 _ENDLESS = -30.0
@@ -38,13 +39,17 @@ class Exported(nn.Module):
     def decode(self, cells: Tensor, allowed: Tensor | None) -> tuple[Tensor, Tensor]:
         """Cells to the ids and log-probabilities of each attention decoder: (directions, batch, steps)."""
         head = self.transcriber.model.head
-        greedy = head.decoder.greedy(cells, head.steps, allowed, self.transcriber.directions, details=False)
+        steps = head.steps
+        if self.transcriber.decoder == "auto" and not exports_a_loop():
+            steps = min(steps, ATTENTION_COLUMNS + 2)  # each is unrolled, and a word needs no more
+        greedy = head.decoder.greedy(cells, steps, allowed, self.transcriber.directions)
         if not self.transcriber.model.preprocessing.any_width:
             return greedy.ids, greedy.log_probs
+        ids, log_probs = (F.pad(part, (0, head.steps - steps)) for part in greedy[:2])
         # As `decoder_steps` has it, a text ends with its columns. One that would go on is surely wrong.
         beyond = torch.arange(head.steps) - cells.shape[2]
-        log_probs = torch.where((beyond == 0) & (greedy.ids != END), _ENDLESS, greedy.log_probs)
-        return torch.where(beyond < 0, greedy.ids, END), torch.where(beyond <= 0, log_probs, 0)
+        log_probs = torch.where((beyond == 0) & (ids != END), _ENDLESS, log_probs)
+        return torch.where(beyond < 0, ids, END), torch.where(beyond <= 0, log_probs, 0)
 
     def choose(
         self, columns: Tensor, ids: Tensor | None = None, log_probs: Tensor | None = None
@@ -90,14 +95,14 @@ def export_program(
     """A CPU program of standard operators, for any batch from `preprocess`: images to (ids, confidences)."""
     module = Exported(on_the_cpu(Transcriber(model, decoder, allowlist), fold=True))
     images, axes = example_images(model)
-    with torch.no_grad(), _lstms_of_any_length() if model.preprocessing.any_width else nullcontext():
+    with torch.no_grad(), lstms_of_any_length(model):
         return torch.export.export(module, (images,), dynamic_shapes=((axes,),))
 
 
-def _lstms_of_any_length() -> Any:
-    """torch 2.11 to 2.14 fix an LSTM's length while they trace it, unless this is in force."""
+def lstms_of_any_length(model: Recogniser) -> Any:
+    """torch fixes an LSTM's length while it traces it, unless this is in force."""
     try:
         from torch.export._patches import register_lstm_while_loop_decomposition
     except ImportError:
         return nullcontext()
-    return register_lstm_while_loop_decomposition()
+    return register_lstm_while_loop_decomposition() if model.preprocessing.any_width else nullcontext()
