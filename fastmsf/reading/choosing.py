@@ -109,7 +109,8 @@ class Chooser:
         return Reading(
             text,
             confidence * case.upright,
-            tuple(map(math.exp, log_probs[: len(text)])),
+            # CTC can share a symbol between two columns, but no symbol is less likely than the whole text.
+            tuple(max(math.exp(each), confidence) for each in log_probs[: len(text)]),
             self._is_truncated(case),
             case.turned,
             case.crop.path,

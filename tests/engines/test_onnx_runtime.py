@@ -113,3 +113,13 @@ def test_commands_never_import_torch(tmp_path, arguments, shown):
     script = "import sys; sys.modules['torch'] = None; from fastmsf.cli import main; main()"
     command = [sys.executable, "-c", script, arguments[0], tmp_path / arguments[1], *arguments[2:]]
     assert shown in subprocess.check_output(command, text=True)
+
+
+def test_the_engines_agree_on_real_crops_that_the_model_is_sure_of(real_data):
+    """int8 moves only near ties. tests/export compares a float32 file on unsure crops too."""
+    crops = fastmsf.WordDataset([real_data / "train", real_data / "lines"])
+    paths = [crops.name(index) for index in range(0, len(crops), 25)]
+    pairs = zip(fastmsf.Reader().read(paths), fastmsf.load().read(paths), strict=True)
+    same = [ours.text == wanted.text for ours, wanted in pairs if wanted.word_confidence > 0.5]
+    assert len(same) > len(paths) / 3
+    assert np.mean(same) >= 0.99

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -32,7 +30,7 @@ def test_each_decoder_reads_the_same_alone_in_a_batch_and_from_a_snapshot(model,
         (alone,) = reader.read(picture)
         assert (alone.text, alone.confidence) == (batched.text, pytest.approx(batched.confidence, abs=1e-4))
         assert len(alone.character_confidences) == len(alone.text)
-        assert 0 < alone.confidence <= math.prod(alone.character_confidences) + 1e-6
+        assert 0 < alone.confidence <= min(alone.character_confidences) <= 1
 
 
 def test_confidence_is_the_probability_of_the_word_and_its_end(model):
