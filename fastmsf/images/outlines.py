@@ -68,6 +68,20 @@ def points_along(line: Points, fractions: NDArray[np.float64]) -> Points:
     return np.stack([np.interp(fractions * along[-1], along, values) for values in line.T], -1)
 
 
+def smoothed(line: Points) -> Points:
+    """A cubic spline through a few points, since they stand for a curve and the text has no kinks."""
+    apart = np.append(True, np.diff(distances_along(line)) > 0.5)
+    if not 2 < apart.sum() <= _DRAWN_POINTS // 2:
+        return line
+    line = line[apart]
+    along = distances_along(line) + 1e-6 * np.arange(len(line))  # no two points may share a place
+    tangents, lengths = _unit(np.gradient(line, along, axis=0, edge_order=2)), np.diff(along)[:, None]
+    t = np.linspace(0, 1, 8, endpoint=False)[:, None, None]
+    curve = line[:-1] + t * t * (3 - 2 * t) * np.diff(line, axis=0)
+    curve += lengths * t * (1 - t) * ((1 - t) * tangents[:-1] - t * tangents[1:])
+    return np.concatenate([curve.swapaxes(0, 1).reshape(-1, 2), line[-1:]])
+
+
 def long_sides(polygon: Points) -> tuple[Points, Points] | None:
     """The top and the bottom of a strip of text, both from left to right, or None if it has no area.
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from .decoding import UnreadableImage
-from .outlines import Points, Region, as_polygon, distances_along, long_sides, points_along
+from .outlines import Points, Region, as_polygon, distances_along, long_sides, points_along, smoothed
 
 # Larger crops are shrunk as they are cut, since no model sees that much detail.
 _THICKEST, _LONGEST = 128, 16_384
@@ -73,7 +73,7 @@ def _bounds(photo: Image.Image, polygon: Points) -> tuple[int, int, int, int]:
 def _rungs(top: Points, bottom: Points, margin: float, size: tuple[int, int]) -> tuple[Points, Points]:
     """Evenly spaced pairs of points that face each other, over the stretch that is inside the photo."""
     fractions = np.linspace(0, 1, 8 * _PIECES + 1)
-    top, bottom = points_along(top, fractions), points_along(bottom, fractions)
+    top, bottom = points_along(smoothed(top), fractions), points_along(smoothed(bottom), fractions)
     touches = ((np.maximum(top, bottom) >= 0) & (np.minimum(top, bottom) <= size)).all(1)
     if touches.sum() < 2:
         raise EmptyRegion(f"the region lies outside the photo, which is {size[0]}×{size[1]}")

@@ -28,7 +28,7 @@ _THINNEST_CORE = 2
 # DB shrinks a line by a multiple of its area over its perimeter; this multiple of the core's undoes that.
 _GROWTH = 1.6
 # A core that fills this much of its rectangle is straight.
-_STRAIGHT = 0.8
+_STRAIGHT = 0.65
 
 
 class RapidDetector:

@@ -112,12 +112,6 @@ def _widened(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points]:
     return straightened_crop(image, polygon, 0.2), polygon
 
 
-def _trimmed(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points]:
-    crop = straightened_crop(image, polygon)
-    margin = int(0.12 * crop.height) if crop.width > crop.height else 0
-    return crop.crop((0, margin, crop.width, crop.height - margin)), polygon
-
-
 def _band(image: Image.Image, polygon: Points) -> tuple[Image.Image, Points] | None:
     band = text_band(image, polygon)
     return None if band is None else (straightened_crop(image, band), band)
@@ -130,4 +124,4 @@ def _band_or_box(image: Image.Image, polygon: Points) -> tuple[Image.Image, Poin
 
 _CLOSE_CUTS = (_straightened, _widened, _band_or_box)
 # The default detector's outlines leave much room above and below the letters.
-_LOOSE_CUTS = (_band, _trimmed)
+_LOOSE_CUTS = (_band, _straightened)

@@ -30,7 +30,7 @@ def test_an_arch_comes_out_straight(polygon):
     assert crop.shape[:2] == pytest.approx((40, 400), rel=0.05)
     down, along = np.meshgrid(*(np.linspace(0, 1, side) for side in crop.shape[:2]), indexing="ij")
     assert np.abs(crop[..., 0] - along).max() < 0.03
-    assert np.abs(crop[..., 1] - down).mean() < 0.07
+    assert np.abs(crop[..., 1] - down).mean() < 0.02
 
 
 @pytest.mark.parametrize("polygon", [arch(5, 5), np.array([[20, 60], [200, 20], [210, 60], [30, 100]])])
