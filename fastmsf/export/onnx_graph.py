@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from ..engines.interface import ATTENTION_COLUMNS
 from ..engines.onnx_parts import DECODER, ENCODER, Part
 from ..engines.transcriber import Transcriber
-from .program import DYNAMIC, Exported, example_images, lstms_of_any_length, on_the_cpu
+from .program import DYNAMIC, Exported, example_images, keeping_width_free, on_the_cpu
 
 OPSET = 18
 _CHOOSER = Part("chooser/", ("columns", "all_ids", "log_probs"), ("ids", "confidences"))
@@ -34,7 +34,7 @@ def exported_stages(transcriber: Transcriber) -> Stages:
     frozen = on_the_cpu(transcriber, fold=True)
     model, (images, axes) = frozen.model, example_images(transcriber.model)
     any_width = model.preprocessing.any_width
-    with torch.no_grad(), _quietly(), lstms_of_any_length(model):
+    with torch.no_grad(), _quietly(), keeping_width_free(model):
         cells, columns, _ = Exported(frozen).encode(images)
         encoder, decoder = _exported(Exported(frozen, "encode"), ENCODER, [images], [axes]), None
         inputs = [columns]
@@ -43,7 +43,8 @@ def exported_stages(transcriber: Transcriber) -> Stages:
             allowed = torch.ones(model.tokenizer.classes, dtype=torch.bool)
             axes = dict.fromkeys((0, 2) if any_width else (0,), DYNAMIC)
             decoder = _exported(Exported(frozen, "decode"), DECODER, [cells, allowed], [axes, None])
-            _lighten_loop(decoder.graph, any_width)
+            if any_width:
+                _stop_with_the_columns(decoder.graph)
             shape = (frozen.directions, len(images), model.head.steps)
             inputs += [torch.zeros(shape, dtype=torch.long), torch.zeros(shape)]
             shapes += [{1: DYNAMIC}, {1: DYNAMIC}]
@@ -107,48 +108,25 @@ def _exported(stage: nn.Module, part: Part, inputs: Sequence[Tensor], axes: Sequ
         for value in (*graph.input, *graph.output, *graph.value_info):
             for dimension in value.type.tensor_type.shape.dim:
                 dimension.ClearField("dim_param")
-    _drop_unused(proto.graph)
+    _drop_unused_weights(proto.graph)
     return proto
 
 
-def _lighten_loop(graph: Any, any_width: bool) -> None:
-    """Stop the decoder's loop from gathering every step's state and attention, which nothing reads."""
+def _stop_with_the_columns(graph: Any) -> None:
+    """Bound the decoder's loop. Later steps are thrown away, and one endless word would hold up its batch."""
     for loop in [node for node in graph.node if node.op_type == "Loop"]:
-        body, wanted = loop.attribute[0].g, _needed(graph, [value.name for value in graph.output], skip=loop)
-        starts = dict(zip([value.name for value in body.input[2:]], loop.input[2:], strict=True))
-        for node in body.node:
-            if node.op_type == "Shape":  # what a loop carries keeps its shape
-                node.input[0] = starts.get(node.input[0], node.input[0])
-        for place in reversed(range(len(loop.output))):
-            # The body's inputs begin with the count and the condition, and its outputs with the condition.
-            others = [value.name for at, value in enumerate(body.output) if at != place + 1]
-            if loop.output[place] not in wanted and body.input[place + 2].name not in _needed(body, others):
-                del loop.output[place], loop.input[place + 2], body.input[place + 2], body.output[place + 1]
-        _drop_unused(body)
-        if any_width:  # later steps are thrown away, and one endless word would hold up its batch
-            loop.input[0] = "most_steps"
-            graph.node.insert(0, helper.make_node("Shape", ["cells"], ["width"], "width", start=2, end=3))
-            graph.node.insert(1, helper.make_node("Squeeze", ["width"], ["most_steps"], "most_steps"))
-    _drop_unused(graph)
+        loop.input[0] = "most_steps"
+        graph.node.insert(0, helper.make_node("Shape", ["cells"], ["width"], "width", start=2, end=3))
+        graph.node.insert(1, helper.make_node("Squeeze", ["width"], ["most_steps"], "most_steps"))
 
 
-def _needed(graph: Any, outputs: Sequence[str], skip: Any = None) -> set[str]:
-    """The names of the values that `outputs` are computed from, themselves included."""
-    names = set(outputs)
-    for node in reversed(graph.node):
-        if node != skip and names.intersection(node.output):
-            names.update(node.input)
-            for attribute in node.attribute:
-                names |= _needed(attribute.g, [value.name for value in attribute.g.output])
-    return names
-
-
-def _drop_unused(graph: Any) -> None:
-    names = _needed(graph, [value.name for value in graph.output])
-    for field in (graph.node, graph.initializer, graph.value_info):
-        for place in reversed(range(len(field))):
-            if not names.intersection(getattr(field[place], "output", [field[place].name])):
-                del field[place]
+def _drop_unused_weights(graph: Any) -> None:
+    """ONNX Runtime would warn about each on every load."""
+    used = {name for each in _graphs(graph) for node in each.node for name in node.input}
+    for each in _graphs(graph):
+        for place in reversed(range(len(each.initializer))):
+            if each.initializer[place].name not in used:
+                del each.initializer[place]
 
 
 def _prefixed(graph: Any, prefix: str) -> Any:

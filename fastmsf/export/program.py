@@ -1,6 +1,7 @@
 """A model, decoding included, as modules of standard operators and as a `torch.export` program."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -42,7 +43,7 @@ class Exported(nn.Module):
         steps = head.steps
         if self.transcriber.decoder == "auto" and not exports_a_loop():
             steps = min(steps, ATTENTION_COLUMNS + 2)  # each is unrolled, and a word needs no more
-        greedy = head.decoder.greedy(cells, steps, allowed, self.transcriber.directions)
+        greedy = head.decoder.greedy(cells, steps, allowed, self.transcriber.directions, details=False)
         if not self.transcriber.model.preprocessing.any_width:
             return greedy.ids, greedy.log_probs
         ids, log_probs = (F.pad(part, (0, head.steps - steps)) for part in greedy[:2])
@@ -95,14 +96,25 @@ def export_program(
     """A CPU program of standard operators, for any batch from `preprocess`: images to (ids, confidences)."""
     module = Exported(on_the_cpu(Transcriber(model, decoder, allowlist), fold=True))
     images, axes = example_images(model)
-    with torch.no_grad(), lstms_of_any_length(model):
+    with torch.no_grad(), keeping_width_free(model):
         return torch.export.export(module, (images,), dynamic_shapes=((axes,),))
 
 
-def lstms_of_any_length(model: Recogniser) -> Any:
-    """torch fixes an LSTM's length while it traces it, unless this is in force."""
-    try:
-        from torch.export._patches import register_lstm_while_loop_decomposition
-    except ImportError:
-        return nullcontext()
-    return register_lstm_while_loop_decomposition() if model.preprocessing.any_width else nullcontext()
+@contextmanager
+def keeping_width_free(model: Recogniser) -> Iterator[None]:
+    """Keeps tracing from fixing the width to the example's, for a model that takes any."""
+    if not model.preprocessing.any_width:
+        yield
+        return
+    # The compiler traces loops, and its cached checks of an earlier export's sizes would bind this one.
+    torch.compiler.reset()
+    with ExitStack() as stack:
+        with suppress(ImportError, AttributeError):  # without this patch, torch 2.14 unrolls an LSTM
+            from torch.export._patches import register_lstm_while_loop_decomposition
+
+            # The operator remembers how an earlier export ran it, and the patch leaves that as it is.
+            forget = torch.ops.aten.lstm.input._dispatch_cache.clear
+            stack.callback(forget)
+            stack.enter_context(register_lstm_while_loop_decomposition())
+            forget()
+        yield

@@ -92,6 +92,7 @@ def test_torch_export_takes_any_batch(decoder):
 
 
 def test_torch_export_takes_any_width():
+    export.export_program(small_model(max_length=3, image_size=(32, 100)))  # its sizes must not linger
     model = small_model(max_length=3, any_width=True, image_size=(32, 100)).eval()
     program = export.export_program(model).module()
     for count, width in ((1, 100), (2, 400)):
