@@ -9,6 +9,7 @@ import hashlib
 from pathlib import Path
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 
 from .. import pretrained
@@ -21,6 +22,7 @@ from .onnx_file import CALIBRATION_CROPS, Exporter
 _MOST_POINTS_LOST = 0.3
 _SCORED_CROPS = 10_000
 _CALIBRATED_WIDTHS = 4
+_FEWEST_HALVED = 4096
 
 
 def checkpoint_digest(name: str) -> str:
@@ -44,7 +46,22 @@ def write_shipped(name: str, scored_on: WordDataset | None) -> str:
                 f"; of {cost.samples:,} crops, int8 reads {cost.int8_accuracy:.2f}% "
                 f"and float32 {cost.float_accuracy:.2f}%"
             )
+        store_in_half(temporary)
     return f"{path.name}: {path.stat().st_size / 1e6:.1f} MB, {outcome}"
+
+
+def store_in_half(path: Path) -> None:
+    """Store large weights in float16, as the checkpoint does. ONNX Runtime widens them when it loads them."""
+    model = onnx.load(path)
+    for weight in model.graph.initializer:
+        values, name = onnx.numpy_helper.to_array(weight), weight.name
+        if values.dtype == np.float32 and values.size >= _FEWEST_HALVED and np.abs(values).max() < 60_000:
+            weight.CopyFrom(onnx.numpy_helper.from_array(values.astype(np.float16), f"{name}/half"))
+            cast = onnx.helper.make_node(
+                "Cast", [weight.name], [name], f"{name}/cast", to=onnx.TensorProto.FLOAT
+            )
+            model.graph.node.insert(0, cast)
+    onnx.save(model, path)
 
 
 def synthetic_crops(model: Recogniser) -> list[NDArray[np.uint8]]:
