@@ -64,6 +64,8 @@ class FlatGradients:
             undo()
             flat.fill_(torch.nan)  # or a replay that wrote nothing would pass for right
 
+        # A new shape runs several times, but not on every rank, so collectives would not pair up.
+        capture = capture and not any(isinstance(module, nn.SyncBatchNorm) for module in self.modules)
         # No method of this object, since a cycle would leave the graphs to the garbage collector.
         self.graphs = Graphs(partial(_differentiate, model, bfloat16, flat, self.views), forget, capture)
 
@@ -74,7 +76,7 @@ class FlatGradients:
             *[module.training for module in self.modules],
             *[parameter.requires_grad for parameter in self.parameters],
         )
-        logits, loss, _ = self.graphs(images, targets, variant=variant)
+        logits, loss, _ = self.graphs(images.detach(), targets, variant=variant)
         if self.ranks is not None:
             dist.all_reduce(self.flat.div_(self.ranks.size()), group=self.ranks)
         for parameter, view in zip(self.parameters, self.views, strict=True):

@@ -1,4 +1,5 @@
 import copy
+import weakref
 
 import pytest
 import torch
@@ -72,6 +73,26 @@ def test_warm_up_and_replay_leave_no_trace(replayed):
     assert [step(images, model.encode(LABELS[: len(images)])).loss for images in batches] == losses
     assert_same_weights(model, twin)
     assert len(replayed) == 2
+
+
+def test_synchronised_norms_run_once_a_step_even_for_a_new_shape(replayed):
+    """Each run is a collective, and another rank's batch may have a shape that it has seen."""
+    model, runs = torch.nn.SyncBatchNorm.convert_sync_batchnorm(small_model()), []
+    norm = next(module for module in model.modules() if isinstance(module, torch.nn.SyncBatchNorm))
+    norm.register_forward_hook(lambda *_: runs.append(None))
+    stepper(model)(random_images(model, 3), LABELS)
+    assert len(runs) == 1
+
+
+def test_a_graph_keeps_no_history_of_its_images(replayed):
+    model, sources = small_model(), []
+    step = stepper(model)
+    for _ in range(2):
+        source = random_images(model, 3).requires_grad_()
+        sources.append(weakref.ref(source))
+        step(source / 2, LABELS)
+        del source
+    assert [source() is None for source in sources] == [True, True]
 
 
 def test_a_failed_capture_costs_no_step(replayed, monkeypatch):
