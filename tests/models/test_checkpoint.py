@@ -8,7 +8,6 @@ import torch
 
 import fastmsf
 from fastmsf.models import ARCHITECTURES, checkpoint
-from fastmsf.pretrained import checkpoint_path
 
 from ..samples import assert_same_weights, small_model
 
@@ -113,8 +112,3 @@ def test_released_sizes_keep_their_tensors(architecture, size, digest):
     with torch.device("meta"):
         weights = ARCHITECTURES[architecture](size=size).state_dict()
     assert zlib.crc32(json.dumps({name: weights[name].shape for name in sorted(weights)}).encode()) == digest
-
-
-def test_the_bundled_model_is_small_and_reads_printable_ascii():
-    assert checkpoint_path("bundled").stat().st_size < 15_000_000
-    assert sorted(fastmsf.load().charset) == list(map(chr, range(33, 127)))

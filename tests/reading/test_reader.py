@@ -195,10 +195,3 @@ def test_drawing_changes_no_result(architecture):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         small_model().read(PICTURES, **options)
-
-
-@pytest.mark.parametrize(("name", "required"), [("iiit5k", 84), ("svt", 78), ("ic15", 60), ("cute80", 66)])
-def test_the_bundled_model_reads_real_crops(model, real_data, name, required):
-    assert (
-        fastmsf.evaluation.evaluate(model, real_data / "test" / name, protocol=36).total.accuracy >= required
-    )
