@@ -43,7 +43,8 @@ def quantised(encoder: Any, crops: Sequence[NDArray[np.uint8]]) -> Any:
 def _wide_layers(graph: Any) -> list[str]:
     """The names of the wide convolutions, and of the residual sums and ReLUs that follow them."""
     wide = {weight.name for weight in graph.initializer if weight.dims and weight.dims[0] >= _NARROWEST}
-    names, outputs = [], set()
+    names: list[str] = []
+    outputs: set[str] = set()
     for node in graph.node:
         follows = node.op_type in ("Add", "Relu") and outputs.issuperset(node.input)
         if follows or (node.op_type == "Conv" and node.input[1] in wide):

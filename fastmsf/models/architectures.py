@@ -1,5 +1,7 @@
 """Rebuilding a model from what a file stores about it."""
 
+from typing import Any
+
 import torch
 
 from .._plumbing.files import StrPath
@@ -22,7 +24,7 @@ def rebuild(
     if stored.architecture not in ARCHITECTURES:
         raise ValueError(f"{path} holds an unknown architecture, {stored.architecture!r}; upgrade fastmsf")
     # The symbols are stored spelt out, so a charset of "9" and "4" is not the name "94".
-    config = stored.config | {"charset": list(stored.config["charset"]), "backbone": backbone}
+    config: dict[str, Any] = stored.config | {"charset": list(stored.config["charset"]), "backbone": backbone}
     if (name := stored.config.get("backbone")) and backbone is None:
         raise ValueError(
             f"{path} holds the weights of a backbone of its own, a {name}, but not its code; "

@@ -104,9 +104,8 @@ class Recogniser(nn.Module):
             self.head.check_targets(name, labels, images)
             if _may_read_values(labels):
                 self._warn_of_slips(labels)
-        output: Output
         if labels is None or not self.training or self.head.orientation is None or not images.shape[0]:
-            output = self.head(self.features(images), labels)
+            output: Output = self.head(self.features(images), labels)
         else:
             some = images[::_CROPS_PER_TURNED_CROP]
             cells = self.features(torch.cat([images, turn_over(some, self.crop_widths(some))]))

@@ -31,7 +31,10 @@ def transfer(source: Recogniser, **changes: Any) -> Transfer:
 
     Embedding and classifier rows carry over by symbol.
     """
-    same = source.config | {"charset": list(source.charset), "backbone": copy.deepcopy(source.own_backbone())}
+    same: dict[str, Any] = source.config | {
+        "charset": list(source.charset),
+        "backbone": copy.deepcopy(source.own_backbone()),
+    }
     model = type(source)(**same | changes).to(source.device)
     old_ids = source.tokenizer.ids
     kept = [symbol for symbol in model.charset if symbol in old_ids]

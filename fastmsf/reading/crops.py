@@ -82,7 +82,7 @@ class CropLoader(NamedTuple):
         return [self.load(*item) if isinstance(item, tuple) else item for item in waiting]
 
     def _is_preprocessed(self, batch: Any) -> bool:
-        steps, shape = self.preprocessing, getattr(batch, "shape", ())
+        steps, shape = self.preprocessing, list(getattr(batch, "shape", ()))
         if (
             len(shape) != 4
             or tuple(shape[1:3]) != (steps.channels, steps.height)

@@ -58,7 +58,7 @@ class Documents:
 
     def __init__(self, texts: Texts) -> None:
         self.texts = texts
-        self.values: list[Callable[[Random], str]] = [self.price] * 6 + [self.serial] * 5
+        self.values: list[Callable[[Random], str]] = [*[self.price] * 6, *[self.serial] * 5]
         self.values += [self.date] * 3 + [
             self.time,
             self.phone,
@@ -106,7 +106,7 @@ class Documents:
         if random.random() < 0.15:
             word = word[0].upper() + word[1:]
         if kind < 0.125:
-            opening, closing = pick(ENCLOSURES, random)
+            opening, closing = list(pick(ENCLOSURES, random))
             return random.choice((opening + word + closing, opening + word, word + closing))
         if kind < 0.15:
             return word + random.choice(("-", "'s", "’s", "...", "-" + self.texts.word(random)))
