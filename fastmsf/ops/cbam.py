@@ -52,7 +52,9 @@ def reference(
         gated = wide * (F.linear(hidden, expand_weight.to(dtype)).sigmoid() + int(residual))[:, :, None, None]
         summary = torch.cat(_pool(gated, (1,)), 1)
         if summary.requires_grad:  # a CPU then differentiates the convolution in a third of the time
-            summary = summary.contiguous(memory_format=torch.channels_last)
+            summary = (
+                summary.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2)
+            )  # channels last, also in vmap
         gain = F.conv2d(summary, spatial_weight.to(dtype), padding=3).sigmoid() + int(residual)
         # On a CPU, a second fresh map costs more in page faults than all the arithmetic.
         return (gated * gain if gain.requires_grad else gated.mul_(gain)).to(x.dtype)

@@ -180,7 +180,7 @@ def self_relation_forward(
             places, top = _kept_places(starts, TILES.rows, TILES.lanes)
             for part in tl.static_range(4):
                 tl.store(places[part], sums[part])
-            tl.store(top, kink[0])
+            tl.store(top + tl.arange(0, 4), kink[0])  # its padding too, so that no kept value is undefined
         by_runs(_read_keys, (b, kink, v), _finish_output, (a, kink, result), count, merged, sums, True)
 
 
