@@ -50,6 +50,20 @@ def test_the_bundled_model_reads_as_its_reference_does(real_data, half):
     assert errors[0] <= 2 * errors[1] + 1e-4
 
 
+def test_the_bundled_model_reads_lines_as_its_reference_does(real_data):
+    model, receipts = fastmsf.load().to(DEVICE), fastmsf.WordDataset(real_data / "lines/receipts")
+    lines = [image for image, label in map(receipts.__getitem__, range(60)) if len(label) > 25][:2]
+    with fastmsf.use_backend("reference"):
+        wanted = model.read(lines, second_look=False)
+    with fastmsf.use_backend("triton"), recorded_launches() as launches:
+        actual = model.read(lines, second_look=False)
+    assert len(lines) == 2 and ops_launched(launches) >= {"offset_sample", "cbam"}
+    assert [each.text for each in actual] == [each.text for each in wanted]
+    assert [each.confidence for each in actual] == pytest.approx(
+        [each.confidence for each in wanted], abs=0.01
+    )
+
+
 @pytest.mark.parametrize("half", [False, True], ids=["float32", "bfloat16"])
 @pytest.mark.filterwarnings("ignore:the untrained rectifier")
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
