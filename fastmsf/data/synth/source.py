@@ -28,7 +28,7 @@ HEIGHTS, WIDTHS = range(8, 513), range(8, 8193)
 PIXELS_AT_ONCE = 128 * 32 * 100  # a larger batch is made in pieces, which stay in the CPU's cache
 ATTEMPTS = 1000
 # From the narrowest width. What these teach carries over to wider lines still.
-WIDTH_SHARES = (0.62, 0.125, 0.1, 0.07, 0.045, 0.025, 0.012, 0.003)
+WIDTH_SHARES = (0.72, 0.095, 0.07, 0.05, 0.035, 0.02, 0.008, 0.002)
 LINE_ROOM_A_SYMBOL = 12  # pixels at a height of 32
 # How much of a sign's paintwork each kind of crop gets; the others get all of it.
 ORNATE = {"print": 0.0, "dots": 0.2, "segments": 0.3, "plate": 0.4, "rows": 0.5, "column": 0.7}
