@@ -1,6 +1,7 @@
 """The accuracy that examples/results_table.py saves, as the tables of the README and the model card."""
 
 import json
+from collections import defaultdict
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results/accuracy.json"
@@ -46,10 +47,10 @@ def tables(records=None):
         threshold: {"Crops kept, %": kept, "Of those, right, %": right}
         for threshold, (kept, right) in main["confidence"].items()
     }
-    fresh = {
-        kind: {"Read exactly, %": right, "Wrong at 0.9 or more, %": sure}
-        for kind, (right, sure) in main.get("fresh", {}).items()
-    }
+    fresh = defaultdict(dict)
+    for name in ours:
+        for kind, (right, sure) in records[name].get("fresh", {}).items():
+            fresh[kind] |= {f"`{name}` exact, %": right, f"`{name}` wrong at 0.9 or more, %": sure}
     remarks = (
         f"A right reading is surer than a wrong one in {main['separation']:.1f}% of pairs. "
         f"Blank crops score {main['blank']:.3f} at most, and noise {main['noise']:.3f}.\n\n"

@@ -26,7 +26,7 @@ def eval(
     protocol: Annotated[
         str | None,
         typer.Option(
-            help="36, 62, 94, exact, exact-caseless, lines or codes. By default, every symbol counts."
+            help="36, 62, 94, exact, exact-caseless, lines, codes, or model: all that it can write."
         ),
     ] = None,
     lexicon: Annotated[

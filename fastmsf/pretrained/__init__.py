@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ..models import Recogniser
 
 DEFAULT = "bundled"
-NAMES = (DEFAULT,)
+NAMES = (DEFAULT, "msrn")
 
 
 def is_name(model: object) -> bool:
