@@ -53,7 +53,8 @@ def tables(records=None):
             fresh[kind] |= {f"`{name}` exact, %": right, f"`{name}` wrong at 0.9 or more, %": sure}
     remarks = (
         f"A right reading is surer than a wrong one in {main['separation']:.1f}% of pairs. "
-        f"Blank crops score {main['blank']:.3f} at most, and noise {main['noise']:.3f}.\n\n"
+        f"Any text that is read in a blank crop scores {main['blank']:.3f} at most, "
+        f"and in noise {main['noise']:.3f}.\n\n"
     )
     return {
         "accuracy_summary": _table("Right, %", summary | _PUBLISHED),

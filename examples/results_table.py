@@ -78,7 +78,8 @@ def confidence_figures(reader, samples):
         "noise": list(np.random.default_rng(0).integers(0, 256, (100, 32, 100), np.uint8)),
     }
     surest = {
-        name: round(max(each.confidence for each in reader.read(crops)), 4) for name, crops in junk.items()
+        name: round(max((each.confidence for each in reader.read(crops) if each.text), default=0), 4)
+        for name, crops in junk.items()
     }
     return {"confidence": table, "separation": round(100 * surer.mean(), 2), **surest}
 

@@ -53,7 +53,9 @@ def train(
     ] = None,
     words: Annotated[str | None, _option(_DATA, "FILE", "A word list for synthetic words.")] = None,
     augment: Annotated[bool | None, _option(_DATA, None, "Augment real crops; on by default.")] = None,
-    init: Annotated[str | None, _option(_MODEL, "MODEL", "A model's name or checkpoint to fine-tune.")] = None,
+    init: Annotated[
+        str | None, _option(_MODEL, "MODEL", "A model's name or checkpoint to fine-tune.")
+    ] = None,
     arch: Annotated[str | None, _option(_MODEL, "NAME", "msfarn (the default) or msrn.")] = None,
     size: Annotated[str | None, _option(_MODEL, "NAME", "base (the default), small, mini or tiny.")] = None,
     charset: Annotated[

@@ -55,11 +55,14 @@ def test_blank_ground_holds_no_text(reader):
     assert [each.text for each in reader.read([wide, wide.crop((200, 0, 400, 30))])] == ["Station", ""]
 
 
-def test_it_reads_a_real_receipt_line(reader, real_data):
+def test_it_reads_most_real_receipt_lines_exactly_with_their_spaces(reader, real_data):
     receipts = fastmsf.WordDataset(real_data / "lines/receipts")
-    label = "SUNGAI BULOH SEKSYEN U3 SHAH ALAM, 40150"
-    (reading,) = reader.read(receipts.picture([*receipts.labels()].index(label)))
-    assert reading.text.upper() == label
+    lines = [(image, label) for image, label in map(receipts.__getitem__, range(100)) if " " in label]
+    readings = reader.read([image for image, _ in lines])
+    assert (
+        sum(each.text.upper() == label for each, (_, label) in zip(readings, lines, strict=True))
+        > len(lines) / 2
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
