@@ -5,7 +5,6 @@ the sets of words itself. A set with `lexicon_50.txt` and `gt_original.txt` is a
 """
 
 import argparse
-import hashlib
 import sys
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -15,7 +14,7 @@ import numpy as np
 
 import fastmsf
 from fastmsf.evaluation import Outcome, evaluate
-from fastmsf.pretrained import checkpoint_path
+from fastmsf.export.shipped import checkpoint_digest
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from bench import accuracy
@@ -101,7 +100,7 @@ def measure(model, folder, words, quick):
             reader.with_options(pattern=PATTERNS[name]), folder / "codes" / name, protocol="codes"
         )
         record["plates"][f"{name}, with its pattern"] = round(result.total.accuracy, 2)
-    return record | {"sha256": hashlib.sha256(Path(checkpoint_path(model)).read_bytes()).hexdigest()}
+    return record | {"sha256": checkpoint_digest(model)}
 
 
 def main():

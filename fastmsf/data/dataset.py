@@ -138,6 +138,11 @@ class WordDataset:
         return self._sources[at], index - self._starts[at]
 
 
+def spread(count: int, most: int) -> range:
+    """Up to `most` of `count` indices, evenly apart."""
+    return range(0, count, max(-(-count // most), 1))
+
+
 def _absolute(path: StrPath) -> Path:
     """Links are left as they are, since images lie beside the link and a set is named after it."""
     given = Path(path).expanduser()

@@ -17,6 +17,7 @@ from .. import __version__
 from .._plumbing.files import StrPath, replacing
 from .._plumbing.outputs import signature
 from ..data import WordDataset
+from ..data.dataset import spread
 from ..data.skipped import SAMPLE_FAULTS
 from ..engines.transcriber import Transcriber
 from ..evaluation import Tally, evaluate
@@ -123,7 +124,7 @@ class Exporter:
         from .int8 import quantised
 
         def score() -> Tally:
-            return evaluate(Reader(path), scored, indices=_spread(scored, count)).total
+            return evaluate(Reader(path), scored, indices=spread(len(scored), count)).total
 
         assert self._stages is not None
         if not (before := score()).samples:
@@ -178,11 +179,7 @@ def _drawn(text: str) -> Image.Image:
 
 def _calibration_crops(model: Recogniser, crops: WordDataset) -> list[NDArray[np.uint8]]:
     chosen = []
-    for index in _spread(crops, CALIBRATION_CROPS):
+    for index in spread(len(crops), CALIBRATION_CROPS):
         with suppress(*SAMPLE_FAULTS):
             chosen.append(model.preprocessing.resize(open_image(crops.image(index))))
     return chosen
-
-
-def _spread(crops: WordDataset, count: int) -> range:
-    return range(0, len(crops), max(-(-len(crops) // count), 1))

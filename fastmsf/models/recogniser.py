@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .._plumbing.devices import to_device
 from .._plumbing.files import StrPath
 from ..charset import END, Tokenizer
 from ..images import Picture, Preprocessing, each_picture, open_image, to_unit_range
@@ -158,7 +159,7 @@ class Recogniser(nn.Module):
         ids = np.full((len(words), width), END, dtype=np.int64)
         for row, word in zip(ids, words, strict=True):
             row[: len(word)] = word
-        return torch.from_numpy(ids).to(self.device, non_blocking=self.device.type == "cuda")
+        return to_device(torch.from_numpy(ids), self.device)
 
     def decode(self, ids: Tensor) -> list[str]:
         """The words in ids (batch, steps), or in logits (batch, steps, classes)."""

@@ -1,10 +1,11 @@
 """Knowing a run's data by its content, wherever it lies."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..data import WordDataset
+from ..data.dataset import spread
 from ..data.skipped import SAMPLE_FAULTS
 from ..data.synth.fonts import FONT_SUFFIXES
 from ..data.synth.texts import read_words
@@ -40,11 +41,6 @@ def check_unchanged(before: dict[str, str], now: dict[str, str], folder: str) ->
                 f"{name} is not what the run in {folder} began with; "
                 "to train on with other data, start a new run with its last.safetensors as init"
             )
-
-
-def spread(count: int, most: int) -> Sequence[int]:
-    """Up to `most` of `count` indices, evenly apart."""
-    return range(0, count, -(-count // most))
 
 
 def _samples(dataset: WordDataset) -> Iterator[bytes]:

@@ -5,11 +5,11 @@ from typing import Any, get_type_hints
 
 from ..charset import MAX_LENGTH, PRINTABLE, named_charset
 from ..data import WordDataset
+from ..data.dataset import spread
 from ..data.synth.texts import read_words
 from ..models import ARCHITECTURES, Recogniser
 from ..models.transfer import transfer
 from ..pretrained import load
-from .fingerprints import spread
 from .settings import SYNTHETIC, Settings, checked
 
 Say = Callable[[str], None]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import reduce
 
 from ..data import WordDataset, describe_skipped
+from ..data.dataset import spread
 from ..evaluation import Evaluation, evaluate
 from ..models import Recogniser
-from .fingerprints import spread
 from .folder import RunFolder
 from .ranks import Ranks
 from .settings import Settings

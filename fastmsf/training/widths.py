@@ -11,9 +11,9 @@ from PIL import Image
 
 from ..charset import Tokenizer
 from ..data import WordDataset
+from ..data.dataset import spread
 from ..data.loading import load_batch
 from ..images import Preprocessing
-from .fingerprints import spread
 
 _SURVEYED = 3_000
 
