@@ -1,10 +1,10 @@
-"""Collect the fonts and words that the bundled model is trained on, from Debian 12's main archive.
+"""Collect the fonts and words that the bundled model is trained on.
 
     python recipes/collect_assets.py [--out assets] [--cache FOLDER]
 
-Needs `apt-get`, `dpkg-deb`, and the tools of the package tesseract-ocr, which unpack its word lists.
-It downloads about 750 MB and installs nothing. Writes fonts/, words.txt and licences/, which holds each
-package's copyright file.
+They come from Debian 12's main archive, and from Expo's npm packages of Google Fonts. Needs `apt-get`,
+`dpkg-deb`, `npm`, and the tools of the package tesseract-ocr, which unpack its word lists. It downloads about
+950 MB and installs nothing. Writes fonts/, words.txt and licences/, which holds each package's licence.
 """
 
 import argparse
@@ -131,6 +131,8 @@ FONTS = {
         r"|Overlock-Black-OTF|Iwona(Cond)?Heavy-Regular|CabinCondensed-BoldCondensed|AlegreyaSC-Bold\."
     ),
 }
+GOOGLE_FAMILIES = re.sub("#.*", "", Path(__file__).with_name("google_fonts.txt").read_text()).split()
+GOOGLE_FACES = r".*_(400Regular|700Bold)\."
 # Symbols, and faces too ornate or too odd to read at 32 pixels.
 UNWANTED = re.compile(
     r"QT(DingBits|StoryTime|Fraktur|Arabian|Claytablet|Handwriting|SnowCaps|Tumbleweed|USA|OKCorral-Cnd"
@@ -210,6 +212,18 @@ def unpack(package: str, cache: Path) -> Path:
     return folder
 
 
+def unpack_google_font(family: str, cache: Path) -> Path:
+    """The folder of a family's files, downloaded unless the cache has it."""
+    folder = cache / f"google-{family}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            command = ["npm", "pack", "--silent", f"@expo-google-fonts/{family}"]
+            subprocess.run(command, cwd=scratch, check=True)
+            shutil.unpack_archive(next(Path(scratch).glob("*.tgz")), Path(scratch, "files"), filter="data")
+            Path(scratch, "files").rename(folder)
+    return folder / "package"
+
+
 def choose_fonts(folder: Path, pattern: str) -> list[Path]:
     """One file for each wanted face; some packages ship a face in several formats."""
     found = sorted(path for path in folder.rglob("*.[ot]tf") if not path.is_symlink())
@@ -268,18 +282,21 @@ def foreign_groups(cache: Path) -> list[tuple[float, dict[str, float]]]:
     return groups
 
 
+def scowl_words(package: Path, name: str) -> list[str]:
+    """The plain words of one of SCOWL's lists, in every spelling."""
+    paths = [package / f"usr/share/dict/scowl/{each}-{name}" for each in ("english", "american", "british")]
+    words = [word for path in paths if path.exists() for word in path.read_text(encoding="utf-8").split()]
+    return [word for word in words if word.isascii() and not word.endswith("'s") and not is_offensive(word)]
+
+
 def weigh_words(cache: Path) -> dict[str, float]:
     """Each word with its share of all draws, in about percent."""
-    scowl = cache / "scowl/usr/share/dict/scowl"
     groups = [(SIGN_WORD_SHARE, {word: float(count) for word, count in read_words(BUILT_IN_WORDS).items()})]
     for name, share in WORD_SHARES.items():
-        paths = [scowl / f"{spelling}-{name}" for spelling in ("english", "american", "british")]
-        words = [word for path in paths if path.exists() for word in path.read_text(encoding="utf-8").split()]
         # Inflected forms fill a dictionary but are rare on signs.
         weights = {
             word: LENGTH_WEIGHTS[min(len(word), 13)] * (0.4 if re.search("..(ed|ing|ly|[^s]s)$", word) else 1)
-            for word in words
-            if word.isascii() and not word.endswith("'s") and not is_offensive(word)
+            for word in scowl_words(cache / "scowl", name)
         }
         groups.append((share, weights))
     shares: dict[str, float] = defaultdict(float)
@@ -297,6 +314,11 @@ def collect(out: Path, cache: Path) -> None:
         folder = unpack(package, cache)
         shutil.copyfile(folder / "usr/share/doc" / package / "copyright", out / "licences" / f"{package}.txt")
         for source in choose_fonts(folder, FONTS[package]) if package in FONTS else []:
+            copy_font(source, out / "fonts" / source.name)
+    for family in GOOGLE_FAMILIES:
+        folder = unpack_google_font(family, cache)
+        shutil.copyfile(folder / "LICENSE_FONT", out / "licences" / f"google-{family}.txt")
+        for source in choose_fonts(folder, GOOGLE_FACES):
             copy_font(source, out / "fonts" / source.name)
     shares = weigh_words(cache)
     rows = [f"{word}\t{max(1, round(share * 100_000))}\n" for word, share in sorted(shares.items())]

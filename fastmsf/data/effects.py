@@ -89,6 +89,17 @@ def relight(images: Tensor, dice: Dice) -> Tensor:
     return images.lerp_(each(np.where(glare, 1.0, -1.0), device), edge.mul_(strength))
 
 
+def veil(images: Tensor, dice: Dice) -> Tensor:
+    """Smooth reflections up to several times as strong as the text, as on a display's glass."""
+    height, width = images.shape[2:]
+    knots = dice.random.uniform(-1, 1, (dice.count, 1, 3, 2 + width // height)).astype(np.float32)
+    light = functional.interpolate(
+        to_device(torch.from_numpy(knots), images.device), (height, width), mode="bicubic"
+    )
+    contrast = spread(images) * each(dice.uniform(1, 6), images.device)
+    return torch.addcmul(images, light, contrast).div_(contrast + 1)
+
+
 def blur(
     images: Tensor, sigma: tuple[Values, Values], motion: tuple[Values, Values], ghost: Values, halo: Values
 ) -> Tensor:
@@ -114,6 +125,13 @@ def blur(
     response.mul_(sharpening).mul_(phase.sin().div_(phase).lerp_(phase.cos(), each(ghost, device)))
     blurred: Tensor = torch.fft.irfft2(torch.fft.rfft2(padded).mul_(response), s=padded.shape[2:])
     return blurred[:, :, top : top + height, left : left + width]
+
+
+def overexpose(images: Tensor, dice: Dice) -> Tensor:
+    """Clip the highlights of blurred pictures, so that lit letters swell and dark ones wither."""
+    low, high = images.amin((1, 2, 3), keepdim=True), images.amax((1, 2, 3), keepdim=True)
+    kept = each(dice.uniform(0.45, 0.85), images.device)
+    return torch.minimum((images - low) / kept + low, high)
 
 
 def zoom(images: Tensor, across: Values, down: Values) -> Tensor:
@@ -170,6 +188,10 @@ def photograph(images: Tensor, dice: Dice, severity: Values, text_height: Values
     motion = length * np.cos(angle) * pitch, length * np.sin(angle) * text_height * 0.6
     halo = dice.chance(0.3) * dice.uniform(0.3, 2)
     images = blur(images, (softness / across, softness / down), motion, ghost, halo)
+    rows, chosen = dice.some(0.25 * severity**0.5)
+    if chosen.count:
+        picked = to_device(torch.from_numpy(rows), images.device)
+        images[picked] = overexpose(images[picked], chosen)
 
     # Half the pictures are merely out of focus, and keep more pixels than they have detail.
     surplus = np.where(dice.chance(0.5), 1, dice.uniform(1, 2.5))

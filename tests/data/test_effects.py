@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fastmsf.data.effects import blur, compress, zoom
+from fastmsf.data.effects import Dice, blur, compress, overexpose, veil, zoom
 
 NONE = np.zeros(1)
 
@@ -42,3 +42,17 @@ def test_compression_is_lossless_when_fine_and_leaves_flat_blocks_when_coarse():
     fine, coarse = compress(image, torch.tensor([0.0, 1.0]).view(2, 1, 1, 1))
     torch.testing.assert_close(fine, image[0], atol=1e-3, rtol=0)
     assert coarse[:, :8, :8].std((1, 2)).max() < 1e-5
+
+
+def test_overexposure_widens_a_lit_stroke_within_the_same_range():
+    soft = blur(point(), (np.array([3.0]), np.array([3.0])), (NONE, NONE), NONE, NONE)
+    exposed = overexpose(soft, Dice(np.random.default_rng(0), 1))
+    assert (exposed > soft.max() / 2).sum() > 1.2 * (soft > soft.max() / 2).sum()
+    torch.testing.assert_close(exposed.aminmax(), soft.aminmax())
+
+
+def test_a_veil_outshines_fine_detail_and_keeps_it():
+    stripes = 0.1 * (-1.0) ** torch.arange(100).expand(8, 1, 32, 100)
+    veiled = veil(stripes, Dice(np.random.default_rng(0), 8))
+    assert (veiled.diff().sign() == stripes.diff().sign()).all()
+    assert veiled.std() > 1.5 * veiled.diff().abs().mean() / 2

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..effects import Dice, Values, each, pixel_centres
 
-CURVED_SHARE, WAVY_SHARE, TILTED_SHARE = 0.19, 0.04, 0.31
+CURVED_SHARE, WAVY_SHARE, TILTED_SHARE = 0.23, 0.04, 0.35
 OUTLINE_POINTS = 9  # along each long edge
 
 
@@ -53,7 +53,8 @@ def lay_out(
     arc = np.minimum(0.3 + 2.6 * dice.uniform(0, 1) ** 1.7, np.minimum(length / 1.5, 7 * rise / length))
     curvature = np.where(curved, arc / length * np.where(dice.chance(0.65), 1, -1), 0)
     steepest = np.arcsin(np.minimum(rise / length, 0.75))
-    turn = dice.normal(np.select([curved, tilted], [0.4 * dice.chance(0.75) + 0.03, 0.16], 0.013))
+    tilt = np.where(dice.chance(0.25) & ~flat, 0.45, 0.16)
+    turn = dice.normal(np.select([curved, tilted], [0.4 * dice.chance(0.75) + 0.03, tilt], 0.013))
     turn = steepest * np.tanh(turn / steepest)
     # A sign seen from the side climbs while its uprights stay upright.
     upright = tilted & dice.chance(0.5)
@@ -117,7 +118,10 @@ def draw_margins(dice: Dice, length: Values, askew: Values, flat: Values) -> lis
     least = np.select([tight, loose], [-0.035, 0.1], 0.04) - 0.05 * askew * (length > 2)
     sideways = np.minimum(np.select([tight, loose], [0.2, 0.9], 0.42), 0.1 + 0.25 * length + 0.4 * flat)
     upwards = np.select([tight, loose], [0.14, 0.6 - 0.15 * flat], 0.3)
-    return [dice.uniform(least, most) for most in (sideways, sideways, upwards, upwards)]
+    # Boxes on photos often clip the first or last letter, which must still be read.
+    clipped = least - 0.07 * (tight & ~flat & (length > 2))
+    ranges = (clipped, sideways), (clipped, sideways), (least, upwards), (least, upwards)
+    return [dice.uniform(*bounds) for bounds in ranges]
 
 
 def plane_positions(

@@ -34,7 +34,7 @@ class Typesetter:
 
     def __init__(self, size: int, shaped: frozenset[str], joins_words: bool) -> None:
         self.size, self.shaped, self.joins_words = size, shaped, joins_words
-        self.face = lru_cache(1024)(open_face)
+        self.face = lru_cache(2048)(open_face)
         self.glyph = lru_cache(GLYPH_CACHE_PIXELS // max(size, 32) ** 2)(self.draw_glyph)
         self.smaller: dict[int, Typesetter] = {}
 
@@ -84,7 +84,7 @@ class Typesetter:
     def place(
         self, glyphs: list[Glyph], text: str, random: Random
     ) -> list[tuple[NDArray[np.uint8], int, int]]:
-        """Each glyph's ink, left and top, with random spacing and sometimes a large initial or a bounce."""
+        """Each glyph's ink, left and top: at random spacing, at times with a large initial or a bounce."""
         style = random.random()
         if style < 0.8 or (" " in text and style > 0.93):
             tracking = random.triangular(-0.06, 0.1, -0.01)
@@ -93,6 +93,8 @@ class Typesetter:
         if len(text) > 2 and text[0].isalpha() and random.random() < (0.07 if text.isupper() else 0.03):
             glyphs = [enlarge(glyphs[0], random.uniform(1.15, 1.5)), *glyphs[1:]]
         bounce = 0.08 * self.size if random.random() < 0.03 else 0
+        if random.random() < 0.04:  # letters of many colours
+            glyphs = [each._replace(ink=faded(each.ink, 0.35, random)) for each in glyphs]
         # Crops often hold two words, which a charset with no space has to read as one.
         gap_after = (
             random.randrange(len(text) - 1)
@@ -122,7 +124,7 @@ class Typesetter:
         for symbol, glyph in zip(text, glyphs, strict=True):
             ink, x, y = glyph.ink, pen + glyph.left, float(glyph.top)
             if typed:
-                ink = (ink * random.uniform(faintest, 1)).astype(np.uint8)
+                ink = faded(ink, faintest, random)
                 x, y = random.gauss(x, shake), random.gauss(y, shake)
             placed.append((ink, round(x), round(y)))
             pen += glyph.advance + tracking
@@ -131,6 +133,10 @@ class Typesetter:
                     random.uniform(0.3, 2.5) * self.size if tabulated and random.random() < 0.4 else 0
                 )
         return placed
+
+
+def faded(ink: NDArray[np.uint8], faintest: float, random: Random) -> NDArray[np.uint8]:
+    return (ink * random.uniform(faintest, 1)).astype(np.uint8)
 
 
 def enlarge(glyph: Glyph, scale: float) -> Glyph:

@@ -52,7 +52,8 @@ def paint_signs(dice: Dice, stencils: Stencils, layout: Layout, channels: int, o
     boldness = np.clip(stencils.stroke / 0.15, 0.4, 1) * (0.6 + 0.4 * ornate)
     rows, chosen = dice.some(0.3 + 0.15 * ornate + 0.4 * ~stencils.inked)
     if chosen.count:
-        canvas.roughen(rows, chosen, chosen.log_uniform(0.025, 0.24) * boldness[rows])
+        canvas.roughen(rows, chosen, chosen.log_uniform(0.025, 0.32) * boldness[rows])
+    crowded = 0.22 + 0.1 * ornate
     for side in (-1, 1):
         paint_scene(canvas, *dice.some(np.where(layout.curved, 0.25, 0.06 * ornate)), side * layout.v)
         paint_border(
@@ -63,11 +64,11 @@ def paint_signs(dice: Dice, stencils: Stencils, layout: Layout, channels: int, o
             layout,
         )
         paint_border(canvas, *dice.some(0.06), side * layout.u, layout.length / 2 + 0.08, layout)
-        paint_other_line(canvas, *dice.some(0.22 * stencils.inked * ~layout.roomy), stencils, layout, side)
+        paint_other_line(canvas, *dice.some(crowded * stencils.inked * ~layout.roomy), stencils, layout, side)
     paint_text(canvas, dice, stencils, layout, ornate)
     rows, chosen = dice.some(0.15)
     if chosen.count:
-        canvas.roughen(rows, chosen, chosen.uniform(0.03, 0.13) * boldness[rows])
+        canvas.roughen(rows, chosen, chosen.log_uniform(0.03, 0.22) * boldness[rows])
     paint_wire(canvas, *dice.some(0.025), layout)
     return canvas.pixels.clamp_(-1, 1)
 
@@ -172,16 +173,18 @@ def paint_text(canvas: Canvas, dice: Dice, stencils: Stencils, layout: Layout, o
         fading = random_textures(chosen, canvas.image_size).mul_(each(chosen.uniform(0, 0.2)))
         fading += v[rows] * each(chosen.normal(0.3))
         ink[rows] *= fading.add_(0.85).clamp_(0.4, 1)
-    rows, chosen = dice.some(0.4 * (ornate == 0))
+    rows, chosen = dice.some(0.45 * (ornate == 0))
     if chosen.count:
         ink[rows] = wear(ink[rows], chosen)
     canvas.paint(everything, ink, level)
 
 
 def wear(ink: Tensor, dice: Dice) -> Tensor:
-    """Ink that has bled into the paper or broken up, and the pale streaks of a worn print head."""
+    """Ink that has bled into the paper or broken up, specks, and the pale streaks of a worn print head."""
     count, _, height, width = ink.shape
     soft = ink.lerp(functional.avg_pool2d(ink, 3, 1, 1), each(dice.uniform(0.2, 1)))
+    # A carbon copy's ink spreads until it fills the eye of an e.
+    soft = soft.lerp(functional.avg_pool2d(soft, 3, 1, 1), each(dice.chance(0.3) * dice.uniform(0.3, 1)))
     soft /= soft.amax((2, 3), keepdim=True).clamp_(min=0.1)
     grain = torch.from_numpy(dice.random.standard_normal((count, 1, height // 2, width // 2), np.float32))
     soft *= (
@@ -190,8 +193,11 @@ def wear(ink: Tensor, dice: Dice) -> Tensor:
         .add_(1)
     )
     worn = soft.sub_(each(dice.uniform(0, 0.28))).mul_(each(dice.log_uniform(1.3, 4))).clamp_(0, 1)
+    # Specks are paler than the ink, or they would be points and accents.
+    specks = torch.from_numpy(dice.random.random(ink.shape)) < each(dice.chance(0.3) * dice.uniform(0, 0.006))
+    worn += functional.avg_pool2d(specks.float(), 3, 1, 1).mul_(each(dice.uniform(1, 3.5)))
     streaks = dice.random.random((count, width)) < (dice.chance(0.3) * dice.uniform(0, 0.1))[:, None]
-    return worn.mul_(torch.from_numpy(1 - 0.8 * streaks.astype(np.float32))[:, None, None])
+    return worn.clamp_(max=1).mul_(torch.from_numpy(1 - 0.8 * streaks.astype(np.float32))[:, None, None])
 
 
 def paint_wire(canvas: Canvas, rows: Values, dice: Dice, layout: Layout) -> None:

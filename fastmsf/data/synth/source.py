@@ -14,7 +14,7 @@ from torch import Tensor
 from ..._plumbing.files import StrPath
 from ...charset import LATIN, PRINTABLE, Tokenizer, describe
 from ...images.preprocessing import Preprocessing, check_channels
-from ..effects import Dice, photograph, relight
+from ..effects import Dice, photograph, relight, veil
 from .fonts import load_fonts
 from .geometry import lay_out
 from .kinds import WORD_ROOM, Lettered, Room, Signwriter, checked_shares
@@ -167,6 +167,9 @@ def depict(
         height = layout.pixels_high * np.minimum(0.76 * stencils.em, 1)
         pitch = layout.pixels_long * np.minimum(1 / stencils.symbols, 0.66 * stencils.em / aspect)
         images[rows] = photograph(images[rows], chosen, severity, height[rows], pitch[rows])
+    rows, chosen = dice.some(np.array([0.4 if crop.kind == "segments" else 0.07 for crop in crops]))
+    if chosen.count:
+        images[rows] = veil(images[rows], chosen)
     return images
 
 
