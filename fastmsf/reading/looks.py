@@ -63,16 +63,21 @@ class Case:
 
 
 def vote(looks: Sequence[Look]) -> Verdict:
-    """The text with the most probability, on average over the looks and their decoders."""
+    """The text with the most probability."""
     if len(looks) == 1 and len(looks[0].opinions) == 1:
         return Verdict(only := looks[0].opinions[0], math.exp(only.total))
+    return max(tally(looks), key=lambda verdict: verdict.confidence)
+
+
+def tally(looks: Sequence[Look]) -> list[Verdict]:
+    """Each text that was proposed, with its probability on average over the looks and their decoders."""
     votes: dict[tuple[int, ...], Verdict] = {}
     for look in looks:
         for opinion in look.opinions:
             surest, so_far = votes.get(key := tuple(opinion.ids), (opinion, 0.0))
             share = math.exp(opinion.total) / (len(looks) * len(look.opinions))
             votes[key] = Verdict(surest if surest.total >= opinion.total else opinion, so_far + share)
-    return max(votes.values(), key=lambda verdict: verdict.confidence)
+    return list(votes.values())
 
 
 class Looker:

@@ -1,5 +1,6 @@
 """Reading unsure crops again from other views, and voting."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ from PIL import Image, ImageChops
 
 from ..engines.interface import ATTENTION_COLUMNS, PIXELS_A_COLUMN
 from ..images import Preprocessing
-from .looks import Case, Looker, vote
+from .english import favoured
+from .looks import Case, Looker, tally, vote
 
 # Other views almost never outvote a reading above this.
 _UNSURE = 0.6
@@ -15,6 +17,8 @@ _UNSURE = 0.6
 _SURE = 0.9
 # Grey may have lost the text when it keeps less than this share of the colours' contrast.
 _FADED = 0.5
+# A crop that is narrower than this many heights may hold a steep word, so it is also turned by these degrees.
+_TILTED_PROPORTIONS, _TILT = 3, 25
 _LUMA = np.array([0.299, 0.587, 0.114])
 _SAMPLED = (48, 16)
 # The standard deviations, in grey levels, of a projection and of the faintest colours that are worth one.
@@ -45,7 +49,10 @@ def look_again(looker: Looker, cases: list[Case]) -> None:
     looks = iter(looker.look([view for own in views for view in own]))
     for case, own in zip(unsure, views, strict=True):
         case.looks += [next(looks) for _ in own]
-        case.verdict = vote(case.looks)
+        verdicts = tally(case.looks)
+        # The chance of some text is spread over many spellings, so "no text" must have a majority to win.
+        standing = [each for each in verdicts if each.spelling.ids or each.confidence > 0.5]
+        case.verdict = favoured(standing or verdicts, looker.tokenizer.decode)
 
 
 def _views(case: Case, steps: Preprocessing) -> list[Any]:
@@ -55,7 +62,10 @@ def _views(case: Case, steps: Preprocessing) -> list[Any]:
     if steps.any_width and width > ATTENTION_COLUMNS * PIXELS_A_COLUMN:
         # A line costs more to read, and what it most often lacks is room for narrow letters.
         return [steps.resize(opposite, next((wider for wider in steps.widths if wider > width), width))]
-    return [steps.resize(view, width) for view in (_padded(image), _trimmed(opposite))]
+    views = [_framed(image, max(round(0.12 * image.height), 1)), _trimmed(opposite)]
+    if image.width < _TILTED_PROPORTIONS * image.height:
+        views += [_tilted(image, _TILT), _tilted(image, -_TILT)]
+    return [steps.resize(view, width) for view in views]
 
 
 def colour_contrast(image: Image.Image) -> tuple[Image.Image, float]:
@@ -73,9 +83,22 @@ def colour_contrast(image: Image.Image) -> tuple[Image.Image, float]:
     return image.convert("L", (*axis.tolist(), float(128 - axis @ mean))), float(kept)
 
 
-def _padded(image: Image.Image) -> Image.Image:
-    margin, pixels = max(round(0.12 * image.height), 1), np.asarray(image)
+def _framed(image: Image.Image, margin: int) -> Image.Image:
+    pixels = np.asarray(image)
     return Image.fromarray(np.pad(pixels, [(margin, margin)] * 2 + [(0, 0)] * (pixels.ndim - 2), "edge"))
+
+
+def _tilted(image: Image.Image, degrees: float) -> Image.Image:
+    """Turned anticlockwise, and cut to the box that a word which fell so steeply would then fill."""
+    (width, height), cos, sin = image.size, math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    long, high = (
+        width * cos + 0.8 * height * abs(sin),
+        max(height * cos - 0.3 * width * abs(sin), 0.65 * height),
+    )
+    ground = _framed(image, max(image.size) // 3 + 1)
+    x, y = ground.width / 2 - (long * cos - high * sin) / 2, ground.height / 2 - (long * sin + high * cos) / 2
+    size, source = (math.ceil(long), math.ceil(high)), (cos, -sin, x, sin, cos, y)
+    return ground.transform(size, Image.Transform.AFFINE, source, Image.Resampling.BILINEAR)
 
 
 def _trimmed(image: Image.Image) -> Image.Image:

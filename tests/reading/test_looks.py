@@ -94,6 +94,49 @@ def test_other_views_outvote_an_unsure_first_look():
     assert 0.4 < voted.confidence < 0.9  # the dissent shows
 
 
+def voted(first, others):
+    """The reading when CTC and attention both say `first` in the first look, and `others` in the rest."""
+    answers = iter([(*first, -9)])
+    engine = Scripted(lambda pixels: next(answers, (*others, -9)))
+    engine.tokenizer = Tokenizer("abcdeé7?", 200)
+    return fastmsf.Reader(engine).read(marked())[0]
+
+
+@pytest.mark.parametrize(
+    ("leader", "runner_up", "winner"),
+    [("deab", "dead", "dead"), ("deab", "deac", "deab"), ("dea7", "dead", "dea7"), ("déad", "dead", "déad")],
+)
+def test_an_english_word_wins_a_close_vote_but_not_over_a_code_or_an_accent(leader, runner_up, winner):
+    reading = voted((runner_up, 0.7), (leader, 0.7))
+    assert reading.text == winner
+    assert reading.confidence < 0.7**4
+
+
+def test_an_english_word_does_not_outvote_a_clear_majority():
+    assert voted(("dead", 0.4), ("deab", 0.95)).text == "deab"
+
+
+def test_no_text_needs_a_majority():
+    def read(blank_views):
+        answers = iter([("ab", 0.3, -9)] * (5 - blank_views))
+        engine = Scripted(lambda pixels: next(answers, ("", 1, -9)))
+        return fastmsf.Reader(engine, turn=False).read(marked(60))[0].text
+
+    assert (read(2), read(3)) == ("ab", "")
+
+
+@pytest.mark.parametrize("degrees", [25, -25])
+def test_one_view_levels_a_steep_word(degrees):
+    bar = Image.new("L", (120, 16), 0).rotate(degrees, expand=True, fillcolor=200)
+
+    def see(pixels):
+        left, right = pixels[:, 25] < 100, pixels[:, 75] < 100
+        return ("ab", 0.99, -9) if left.sum() > 4 * (left != right).sum() else ("ac", 0.3, -9)
+
+    assert fastmsf.Reader(Scripted(see)).read(bar)[0].text == "ab"
+    assert fastmsf.Reader(Scripted(see), second_look=False).read(bar)[0].text == "ac"
+
+
 def test_flat_ground_is_empty_whatever_the_model_says():
     (reading,) = fastmsf.Reader(Scripted(lambda pixels: ("abc", 0.5, -9))).read(Image.new("L", (140, 32), 90))
     assert reading.text == ""
