@@ -50,8 +50,8 @@ class Engine(ABC):
     has_score = False
     """Whether `score` works."""
     name = "this model"
-    # On a CPU, larger batches fall out of the cache.
-    batch_size, batch_pixels = 64, 32 * 32 * 100
+    # A decoder's small steps want many crops, but on a CPU an encoder's maps must fit the cache.
+    batch_size, batch_pixels = 128, 32 * 32 * 100
 
     @abstractmethod
     def encode(self, crops: Sequence[Any], columns: bool) -> Encoded:
@@ -79,6 +79,12 @@ class Engine(ABC):
     def model(self) -> "Recogniser | None":
         """The network in PyTorch, if it can be had."""
         return None
+
+    def pieces(self, images: Any) -> list[Any]:
+        """A batch (crops, channels, height, width), cut to the size that the encoder takes at once."""
+        fitting = max(self.batch_pixels // (images.shape[2] * images.shape[3]), 1)
+        size = 1 << int(fitting).bit_length() - 1
+        return [images[start : start + size] for start in range(0, len(images), size)]
 
     def chosen_decoder(self, decoder: str | None) -> str:
         return chosen_decoder(decoder, self.directions, self.has_ctc, self.preprocessing.any_width, self.name)

@@ -84,9 +84,10 @@ class OnnxEngine(Engine):
         if batch.dtype == np.uint8:
             images /= 127.5
             images -= 1
+        outputs = [*map(np.concatenate, zip(*map(self._encode, self.pieces(images)), strict=True))]
         if self._is_whole:
-            return Encoded(self._encoder.run(["ids", "confidences"], {"images": images}), None, None)
-        cells, scores, upside_down = _run(self._encoder, ENCODER, images)
+            return Encoded(outputs, None, None)
+        cells, scores, upside_down = outputs
         return Encoded(
             cells, scores if columns else None, upside_down if self._heads["orientation"] else None
         )
@@ -103,6 +104,11 @@ class OnnxEngine(Engine):
             self._decoder, DECODER, cells[rows], self._all_ids if allowed is None else allowed
         )
         return spellings(ids[:directions], log_probs[:directions])
+
+    def _encode(self, images: Any) -> Any:
+        if self._is_whole:
+            return self._encoder.run(["ids", "confidences"], {"images": images})
+        return _run(self._encoder, ENCODER, images)
 
     def _session(self, data: bytes | None) -> Any:
         options = onnxruntime.SessionOptions()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _GPU_BATCH = 1024
 # How many full batches repay the time that a snapshot takes to make.
-_BATCHES_BEFORE_SNAPSHOT = 4
+_BATCHES_BEFORE_SNAPSHOT = 2
 
 _Outputs = tuple[Tensor, ...]
 
@@ -63,7 +63,10 @@ class TorchEngine(Engine):
             )
             batch = batch.to(self.device).permute(0, 3, 1, 2)
             images = batch.float() if batch.is_floating_point() else to_unit_range(batch)
-            cells, scores, upside_down = self._run(self._encode, images)
+            outputs = [self._run(self._encode, piece) for piece in self.pieces(images)]
+            cells, scores, upside_down = (
+                outputs[0] if len(outputs) == 1 else map(torch.cat, zip(*outputs, strict=True))
+            )
         return Encoded(
             cells,
             scores.numpy(force=True) if columns else None,

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .checks import accumulation_dtype, check_floats, check_shape
+from .checks import accumulation_dtype, check_floats, check_shape, without_autocast
 from .dispatch import Op
 
 # The kernels multiply two sides in 32 bits.
@@ -53,8 +53,12 @@ def sampling_grid(offsets: Tensor, height: int, width: int) -> Tensor:
         across = torch.linspace(-1, 1, width, dtype=offsets.dtype, device=offsets.device)
     down = torch.linspace(-1, 1, height, dtype=offsets.dtype, device=offsets.device)
     base = torch.stack([across.expand(height, width), down[:, None].expand(height, width)])
-    shift = F.interpolate(offsets.contiguous(), (height, width), mode="bilinear", align_corners=True)
-    return (shift + base).permute(0, 2, 3, 1)
+    rows = F.interpolate(offsets.contiguous(), (offsets.shape[2], width), mode="bilinear", align_corners=True)
+    # Blending whole rows by a product is several times quicker on a CPU than interpolating each pixel.
+    knots = torch.arange(offsets.shape[2], dtype=offsets.dtype, device=offsets.device)
+    shares = (1 - ((down[:, None] + 1) * ((offsets.shape[2] - 1) / 2) - knots).abs()).clamp(min=0)
+    with without_autocast(offsets):
+        return (shares @ rows).add_(base).permute(0, 2, 3, 1)
 
 
 def reference(image: Tensor, offsets: Tensor, height: int, width: int, border: bool) -> Tensor:
@@ -66,7 +70,7 @@ def reference(image: Tensor, offsets: Tensor, height: int, width: int, border: b
     grid = sampling_grid(torch.where(poison == 0, offsets, 0), height, width)
     padding = "border" if border else "zeros"
     out = F.grid_sample(image.to(dtype), grid, padding_mode=padding, align_corners=True)
-    return (out + poison).to(image.dtype)
+    return out.add_(poison).to(image.dtype)
 
 
 def _unsupported(image: Tensor, offsets: Tensor, height: int, width: int, border: bool) -> str | None:

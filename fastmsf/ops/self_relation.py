@@ -11,7 +11,7 @@ from .dispatch import Op, is_exporting
 MAX_KERNEL_CELLS, MAX_KERNEL_WIDTH = 2**29, 1024
 # PyTorch's CPU softmax is slow along a last axis that is shorter than a vector register.
 _VECTOR_LENGTH = 16
-_PAIRS_WORTH_THE_CALLS = 65_000
+_PAIRS_WORTH_THE_CALLS = 130_000
 
 
 def self_relation(

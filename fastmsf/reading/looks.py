@@ -112,9 +112,8 @@ class Looker:
         for place, view in enumerate(views):
             groups[view.shape[1], view.dtype].append(place)
         looks: dict[int, Look] = {}
-        for (width, _), places in groups.items():
-            size = max(self.engine.batch_pixels // (width * self.engine.preprocessing.height), 1)
-            size = self.batch_size or 1 << size.bit_length() - 1
+        size = self.batch_size or self.engine.batch_size
+        for places in groups.values():
             for start in range(0, len(places), size):
                 some = places[start : start + size]
                 looks.update(zip(some, self._batch([views[place] for place in some]), strict=True))
