@@ -41,6 +41,8 @@ FILES = {
     "records.json": json.dumps([{"image": a, "label": b} for a, b in ROWS], indent=1),
     "mmocr.jsonl": "".join(json.dumps({"filename": a, "text": b}) + "\n" for a, b in ROWS),
 }
+_CELLS = [line.split(",") for line in FILES["icdar.txt"].splitlines()]
+FILES["icdar.csv"] = table([*cells, ""][:3] for cells in _CELLS)  # opened and saved by a spreadsheet
 
 
 @pytest.mark.parametrize("windows", [False, True])

@@ -117,8 +117,10 @@ WORDS = [
         {"gt.json": json.dumps({"data_list": [{"img_path": "photo.png", "instances": WORDS}]})},
         {"gt_photo.txt": "2,2,18,2,18,8,2,8,A\n0,0,1,0,1,1,0,1,###\n22,2,38,2,38,8,22,8,1,5\n"},
         {"photo.txt": '2,2,18,2,18,8,2,8,A\n0,0,1,0,1,1,0,1,###\n22,2,38,2,38,8,22,8,"1,5"\n,,,,,,,,\n'},
+        {"photo.txt": "2,2,18,2,18,8,2,8,A,\n0,0,1,0,1,1,0,1,###,\n22,2,38,2,38,8,22,8,1,5,\n"},
+        {"photo.txt": "2,2,18,2,18,8,2,8,A,\n0,0,1,0,1,1,0,1,###,\n22,2,38,2,38,8,22,8,1,5\n"},
     ],
-    ids=["paddle", "lines", "mmocr", "icdar", "spreadsheet"],
+    ids=["paddle", "lines", "mmocr", "icdar", "spreadsheet", "spare column", "filled out"],
 )
 def test_photos_are_cut_into_their_regions(tmp_path, files):
     photo = Image.new("L", (40, 10), 10)

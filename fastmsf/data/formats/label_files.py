@@ -144,6 +144,8 @@ def _without_header(first: list[str], layout: Layout, lines: Callable[[], Iterat
     if lists.has_mjsynth_shape(first) and lists.is_mjsynth(first):
         return lists.mjsynth_row
     if found and found[1] and "\t" not in found[0] and not first[0].lstrip('"').startswith('["'):
+        if all(map(lists.RESAVED_ICDAR_START.match, first)):
+            return lists.resaved_icdar_row
         if lists.ICDAR_START.match(first[0]):
             return lists.icdar_row
         return Table(found[1], 0, 1, 2 + spare_columns(first, found[1]), lines).parse

@@ -10,6 +10,8 @@ from .tables import split_line
 
 ICDAR_START = re.compile(rf'{IMAGE_NAME},(?:\s+"|".*\\".)')
 
+RESAVED_ICDAR_START = re.compile(rf'{IMAGE_NAME}," ""')
+
 _SPACED = re.compile(rf"({IMAGE_NAME})(?:\s+(.*))?")
 _ICDAR = re.compile(rf'({IMAGE_NAME})\s*,\s*"(.*)"')
 _ICDAR_ESCAPE = re.compile(r'\\(["\\])')
@@ -40,6 +42,11 @@ def icdar_row(line: str) -> Row:
     if not (found := _ICDAR.fullmatch(line.strip())):
         raise ValueError(f'expected image, "label" as on the first line, but found {line!r:.80}')
     return found[1], _ICDAR_ESCAPE.sub(r"\1", found[2])
+
+
+def resaved_icdar_row(line: str) -> Row:
+    """A spreadsheet splits ICDAR's line at every comma, and saves the quotes as part of its cells."""
+    return icdar_row(",".join(split_line(line, ",")).rstrip(","))
 
 
 def row_by_pattern(layout: Layout, line: str) -> Row:

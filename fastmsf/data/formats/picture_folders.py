@@ -8,6 +8,7 @@ from pathlib import Path
 from .annotated_photos import corner_row, has_corners
 from .image_paths import image_in, is_image_name
 from .layout import BLANK, Layout, Row, open_text
+from .tables import spare_columns, split_loosely
 
 _TEXT_NAMES = ("{stem}.gt.txt", "{stem}.txt", "{name}.txt", "gt_{stem}.txt")
 _YOLO_BOX = re.compile(r"[0-9]+( [01]\.[0-9]+){4,}")
@@ -69,6 +70,19 @@ def _note(notes: list[str], folder: Path, names: list[str], kind: str) -> None:
         notes.append(f"passed over {kind}: {len(names):,} in {folder}, such as {names[0]}")
 
 
+def _without_empty_columns(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """A spreadsheet fills every row out to the widest. One line alone may end in its label's own comma."""
+    texts = [line for _, line in lines]
+    if len(lines) < 2:
+        return lines
+    if len({len(split_loosely(line, ",")) for line in texts}) == 1:
+        return [
+            (number, line.rstrip(",") if has_corners(line.rstrip(",")) else line) for number, line in lines
+        ]
+    spare = spare_columns(texts, ",")
+    return [(number, line[: len(line) - spare]) for number, line in lines]
+
+
 def _text_rows(picture: str, file: Path, layout: Layout) -> list[Row]:
     with open_text(file, layout.encoding) as stream:
         lines = [
@@ -76,6 +90,7 @@ def _text_rows(picture: str, file: Path, layout: Layout) -> list[Row]:
         ]
     if is_photo := bool(lines) and has_corners(lines[0][1]):
         lines = [(number, line) for number, line in lines if line.strip(BLANK)]
+        lines = _without_empty_columns(lines)
     rows: list[Row] = []
     for number, line in lines:
         try:
