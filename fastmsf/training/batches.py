@@ -18,8 +18,7 @@ from ..images.preprocessing import PADDING
 from ..models import Recogniser
 from .widths import CropWidths, batch_widths, crops_a_batch, next_wider
 
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
-_CROPS_PER_PADDED_CROP = 16
+_PADDED_SHARE = 0.04
 _DRAWS_BEFORE_GIVING_UP = 5_000
 
 
@@ -59,7 +58,7 @@ class Batches:
         for weight, shares in zip(weights, own_shares, strict=True):
             for width, share in shares.items():
                 crops[width] += float(crops_a_weight * weight * share)
-        self.widths = batch_widths(crops, size, self.preprocessing)
+        self.widths = batch_widths(crops, size, self.preprocessing) if real else sorted(crops)
         self.shares: list[dict[int, float]] = [defaultdict(float) for _ in sources]
         """For each source, the share of its crops that goes to batches of each width."""
         for gathered, shares in zip(self.shares, own_shares, strict=True):
@@ -76,8 +75,6 @@ class Batches:
         self.steps_an_epoch = float(crops_a_weight * sum(self.frequencies) / ranks)
 
     def __getitem__(self, step: int) -> tuple[Batch, int]:
-        if self.preprocessing.any_width and isinstance(self.sources[0], SyntheticWords):
-            return self._synthetic(self.sources[0], step, step * self.ranks + self.rank), 0
         turns = zip(
             self.widths, _quotas(self.frequencies, step), _quotas(self.frequencies, step + 1), strict=True
         )
@@ -92,7 +89,7 @@ class Batches:
                 parts += self._real(source, index, width, start, end)
                 real += end - start
             else:
-                parts.append(self._drawn(source, step * self.ranks + self.rank, end - start, width))
+                parts += self._drawn(source, step * self.ranks + self.rank, end - start, width)
         # A crop that the survey missed can be wider than any that it saw.
         width = max(width, *[part.pixels.shape[3] for part in parts])
         pixels = torch.cat([_padded(part.pixels, width) for part in parts])
@@ -115,30 +112,21 @@ class Batches:
         }
         return {width: count / sum(crops.values()) for width, count in crops.items()}
 
-    def _drawn(self, source: SyntheticWords, number: int, count: int, width: int) -> Batch:
-        any_width = self.preprocessing.any_width
-        if any_width:
-            width = min(width, max(source.width_shares(self.preprocessing)))
-        size = self.preprocessing.height, width
-        return Batch(*source.batch(number, count, size, self.preprocessing.channels, any_width=any_width), [])
-
-    def _synthetic(self, source: SyntheticWords, step: int, number: int) -> Batch:
-        """Crops of one width, which all ranks share, with about as many pixels as `size` words have."""
-        shares = source.width_shares(self.preprocessing)
-        widths, height = list(shares), self.preprocessing.height
-        # Multiples of the golden ratio spread each width evenly over the steps.
-        at = int(np.searchsorted(np.cumsum([*shares.values()])[:-1], step * _GOLDEN_RATIO % 1, side="right"))
-        width, channels = widths[at], self.preprocessing.channels
-        count = crops_a_batch(self.size, self.preprocessing, width)
-        # A few narrower crops, padded as `preprocess` pads them, teach that padding holds no text.
-        padded = min(count // _CROPS_PER_PADDED_CROP + 1, count - 1) if at and step % 2 else 0
-        pixels, labels = source.batch(2 * number, count - padded, (height, width), channels, any_width=True)
-        if padded:
-            narrower = widths[step // 2 % at]
-            extra, more = source.batch(2 * number + 1, padded, (height, narrower), channels, any_width=True)
-            extra = _padded(extra, width)
-            pixels, labels = torch.cat([pixels, extra]), labels + more
-        return Batch(pixels, labels, [])
+    def _drawn(self, source: SyntheticWords, number: int, count: int, width: int) -> list[Batch]:
+        """A few narrower crops among them, padded as `preprocess` pads, teach that padding holds no text."""
+        height, channels = self.preprocessing.height, self.preprocessing.channels
+        if not self.preprocessing.any_width:
+            return [Batch(*source.batch(number, count, (height, width), channels), [])]
+        *narrower, width = [each for each in source.width_shares(self.preprocessing) if each <= width]
+        random = np.random.default_rng((self.seed, number))
+        counts = {width: count}
+        if narrower:
+            padded = int(random.binomial(count, _PADDED_SHARE))
+            counts = {width: count - padded, int(random.choice(narrower)): padded}
+        return [
+            Batch(*source.batch(2 * number + part, crops, (height, own), channels, any_width=True), [])
+            for part, (own, crops) in enumerate(counts.items())
+        ]
 
     def _real(self, dataset: WordDataset, source: int, width: int, start: int, end: int) -> list[Batch]:
         """The samples of this width from `start` to `end` of the source's endless shuffle, and spares."""

@@ -82,6 +82,18 @@ def test_ranks_share_a_width_and_synthetic_lines_mix_in(lines):
     assert Batches(sources, [], model, 8, 0, 1, 2)[11][0].pixels.equal(steps[11][1][0].pixels)
 
 
+def test_synthetic_lines_alone_take_every_width_and_show_padding():
+    source, model = SyntheticWords(PRINTABLE + " ", max_length=200), wide_model()
+    batches = Batches([source], [], model, 24, 0)
+    drawn = [batches[step][0].pixels for step in range(60)]
+    seen = Counter(pixels.shape[3] for pixels in drawn)
+    for width, share in source.width_shares(model.preprocessing).items():
+        assert abs(seen[width] - 60 * share) <= 2
+    padded = [(pixels[..., -40:] == 128).all((1, 2, 3)) for pixels in drawn if pixels.shape[3] > 100]
+    assert 0 < np.concatenate(padded).mean() < 0.15
+    assert batches.steps_an_epoch == 0
+
+
 def test_a_width_with_no_usable_crop_is_reported_and_stops_nothing(lines):
     batches = Batches([fastmsf.WordDataset(lines)], [], wide_model(max_length=30), 8, 0)
     assert {sample.sample for step in range(30) for sample in batches[step][0].skipped} == {len(LINES) - 1}
