@@ -143,7 +143,8 @@ class Recogniser(nn.Module):
 
     def standardise(self, images: Tensor) -> Tensor:
         """Each image with zero mean and unit variance, in the weights' dtype."""
-        if self.preprocessing.any_width:
+        # A batch of the narrowest width holds no padding, but an exported graph must serve every width.
+        if self.preprocessing.any_width and (is_exporting() or images.shape[3] > self.image_size[1]):
             return standardise_within(images, self.crop_widths(images), _VARIANCE_FLOOR).to(self.dtype)
         return F.layer_norm(images.to(self.dtype), images.shape[1:], eps=_VARIANCE_FLOOR)
 
