@@ -28,9 +28,9 @@ class Adapter(nn.Module):
         super().__init__()
         self.model = fastmsf.MSFARN(SYMBOLS, size="tiny", max_length=LONGEST)
 
-    def forward(self, images: Tensor, text: Tensor | None = None) -> Tensor:
+    def forward(self, images: Tensor, text: Tensor, is_train: bool = True) -> Tensor:
         """`text` is led by the start id and lacks its last column, as the script passes it."""
-        labels = None if text is None else F.pad(text[:, 1:] - 1, (0, 1)).clamp(min=0)
+        labels = F.pad(text[:, 1:] - 1, (0, 1)).clamp(min=0) if is_train else None
         return F.pad(self.model(images, labels).logits, (1, 0), value=-1e4)
 
 
@@ -74,7 +74,8 @@ def main(data: str, steps: int = 1000) -> None:
 
     images, labels = next(iter(loader))
     with torch.no_grad():
-        words = decode(network.eval()(images).argmax(2))
+        blank = torch.zeros(len(images), LONGEST + 1, dtype=torch.long)
+        words = decode(network.eval()(images, blank, is_train=False).argmax(2))
     print(f"{sum(map(str.__eq__, words, labels))} of {len(labels)} words read rightly")
 
 

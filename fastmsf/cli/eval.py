@@ -54,7 +54,7 @@ def eval(
 ) -> None:
     """Score a model on labelled sets. Exits with 1 if a sample was unreadable or a set has no score."""
     from .._plumbing.files import replacing
-    from ..data.skipped import DAMAGED, Skipped, describe_skipped
+    from ..data.skipped import DAMAGED, MISSING_IMAGE, Skipped, describe_skipped
     from ..evaluation import Outcome, Report, evaluate, sample_file
     from ..evaluation.sample_file import MARKS
 
@@ -95,6 +95,8 @@ def eval(
     unsuited = [sample for sample in evaluation.skipped if sample.reason not in DAMAGED]
     for line in describe_skipped(unsuited) + describe_skipped(damaged, examples=None):
         remarks.print(line)
+    if not root and damaged and sum(sample.reason == MISSING_IMAGE for sample in damaged) == len(dataset):
+        remarks.print("No picture was found. If they are in another folder, give --root.")
     if as_json:
         _print_json(evaluation)
     else:

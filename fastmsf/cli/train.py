@@ -57,7 +57,9 @@ def train(
         str | None, _option(_MODEL, "MODEL", "A model's name or checkpoint to fine-tune.")
     ] = None,
     arch: Annotated[str | None, _option(_MODEL, "NAME", "msfarn (the default) or msrn.")] = None,
-    size: Annotated[str | None, _option(_MODEL, "NAME", "base (the default), small, mini or tiny.")] = None,
+    size: Annotated[
+        str | None, _option(_MODEL, "NAME", "base (the default), mini, tiny, or for MSFARN small.")
+    ] = None,
     charset: Annotated[
         str | None,
         _option(_MODEL, "SYMBOLS", f"auto, data, {', '.join(NAMED)}, a .txt file, or the symbols."),
@@ -68,7 +70,14 @@ def train(
     freeze: Annotated[
         list[str] | None, _option(_MODEL, "PART", "rectifier, backbone, encoder or head.")
     ] = None,
-    steps: Annotated[int | None, _option(_COURSE, "N", "Stop after this many steps.")] = None,
+    steps: Annotated[
+        int | None,
+        _option(
+            _COURSE,
+            "N",
+            "Stop after this many steps. The default for real crops is 10 epochs, and at least 500.",
+        ),
+    ] = None,
     epochs: Annotated[
         float | None, _option(_COURSE, "N", "Stop after this many passes over the data.")
     ] = None,

@@ -13,6 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from ..data.skipped import Skipped, UnusableSample
 from .protocols import PROTOCOLS, ModelProtocol, Protocol
 
+_WIDE_GAP = 20  # percentage points
 _SYMBOLS_SHOWN = 12
 
 
@@ -174,6 +175,11 @@ class Evaluation:
                 notes.append(
                     f"{score.name}: the model cannot write {shown!r}{more}. "
                     "Signs and accents that it lacks are ignored; letters and digits are errors."
+                )
+            if score.protocol.name == "model" and score.tally_36.accuracy > score.tally.accuracy + _WIDE_GAP:
+                notes.append(
+                    f"{score.name}: many errors are only in case, spaces or signs. "
+                    'If the labels leave these out, use the protocol "codes" or "lines".'
                 )
             if score.outside_lexicon:
                 notes.append(

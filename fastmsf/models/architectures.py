@@ -1,5 +1,6 @@
 """Rebuilding a model from what a file stores about it."""
 
+import textwrap
 from typing import Any
 
 import torch
@@ -28,7 +29,8 @@ def rebuild(
     if (name := stored.config.get("backbone")) and backbone is None:
         raise ValueError(
             f"{path} holds the weights of a backbone of its own, a {name}, but not its code; "
-            "build that network again, and call fastmsf.load(path, backbone=network)"
+            "build that network again, and call fastmsf.load(path, backbone=network). "
+            "For the commands, export that model with fastmsf.export.export_onnx"
         )
     if not name and backbone is not None:
         raise ValueError(f"{path} was saved with the built-in backbone, so it takes no other")
@@ -39,5 +41,5 @@ def rebuild(
         model.load_state_dict(stored.weights)
     except (TypeError, ValueError, RuntimeError) as error:
         fault = "is damaged" if backbone is None else f"does not fit this backbone (its own was a {name})"
-        raise ValueError(f"{path} {fault}: {error}") from error
+        raise ValueError(f"{path} {fault}: {textwrap.shorten(str(error), 300)}") from error
     return model

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -97,6 +98,7 @@ class Recogniser(nn.Module):
         check_batch(name, images, self.head.decoder.symbol_table, self.preprocessing)
         if labels is None and self._may_be_padded(images):
             return self._decode_each_width(images)
+        is_first = False
         if labels is not None:
             if not isinstance(labels, Tensor):
                 labels = self.encode(labels, trim=True)
@@ -104,24 +106,27 @@ class Recogniser(nn.Module):
                     raise ValueError(f"{name}: got {len(images)} images but {len(labels)} labels")
             self.head.check_targets(name, labels, images)
             if _may_read_values(labels):
-                self._warn_of_slips(labels)
+                is_first, self._has_had_labels = not self._has_had_labels, True
+                self._warn_of_slips(labels, is_first)
         if labels is None or not self.training or self.head.orientation is None or not images.shape[0]:
             output: Output = self.head(self.features(images), labels)
         else:
             some = images[::_CROPS_PER_TURNED_CROP]
             cells = self.features(torch.cat([images, turn_over(some, self.crop_widths(some))]))
             output = self.head(cells[: images.shape[0]], labels, cells[images.shape[0] :])
+        if is_first and labels is not None and output.logits.requires_grad:
+            output.logits.register_hook(partial(_warn_of_ignored_ends, labels))
         return output
 
     def _may_be_padded(self, images: Tensor) -> bool:
         is_wide = self.preprocessing.any_width and images.shape[3] > self.image_size[1]
         return is_wide and not self.training and _may_read_values(images) and len(images) > 0
 
-    def _warn_of_slips(self, labels: Tensor) -> None:
+    def _warn_of_slips(self, labels: Tensor, first: bool) -> None:
         """Name what would spoil training without a word. On a GPU that waits, so it is done once."""
-        first, self._has_had_labels = not self._has_had_labels, True
         if (first or labels.is_cpu) and (fault := self.head.describe_fault(labels)):
-            warnings.warn(f"{type(self).__name__}: the labels' ids {fault}; see encode()", stacklevel=2)
+            advice = "see encode(), or Adapter in examples/own_script.py"
+            warnings.warn(f"{type(self).__name__}: the labels' ids {fault}; {advice}", stacklevel=2)
         rectifier = self.parts().get("rectifier") if first and self.training else None
         if isinstance(rectifier, MSFN) and rectifier.lost_identity():
             warnings.warn(
@@ -187,6 +192,16 @@ class Recogniser(nn.Module):
     def save(self, path: StrPath, *, half: bool = False) -> None:
         """Atomically write one safetensors file for `fastmsf.load`; `half` stores weights in fp16."""
         checkpoint.write(path, checkpoint.Checkpoint(self.architecture, self.config, self.state_dict()), half)
+
+
+def _warn_of_ignored_ends(labels: Tensor, grad_logits: Tensor | None) -> None:
+    """`ignore_index=0` is the habit of many scripts, and here it would leave every word without an end."""
+    if grad_logits is not None and grad_logits.any() and not grad_logits[labels == END].any():
+        warnings.warn(
+            "your loss ignores class 0, which ends a word, so the model will not learn to stop; "
+            "ignore only the zeros after the first one",
+            stacklevel=1,
+        )
 
 
 def _may_read_values(tensor: Tensor) -> bool:

@@ -299,7 +299,7 @@ class _Loop:
             )
         ending = "Finished" if position.finished else "Paused, and can be resumed,"
         self.say(f"{ending} at step {position.step:,}. The model is {self.folder.last}")
-        for line in validation.comparison(position, self.folder):
+        for line in validation.comparison(position, self.folder) if position.finished else ():
             self.say(line)
 
     def close(self) -> None:

@@ -72,6 +72,13 @@ def test_json_has_a_line_a_set_and_the_table_has_both_means(tmp_path, run):
     assert "Weighted mean 3 0 66.67 10.00 0.9167 Plain mean 75.00 7.14 0.9375 Protocol 36" in table
 
 
+def test_missing_pictures_get_a_hint_when_none_is_found(tmp_path, run):
+    (write_list(tmp_path, ["one", "two"]) / "images/0.png").unlink()
+    assert "--root" not in run(["one", "two"], tmp_path).stderr
+    (tmp_path / "images/1.png").unlink()
+    assert "--root" in run([], tmp_path).stderr
+
+
 def test_an_unreadable_image_is_named_and_sets_the_status(tmp_path, run):
     (write_list(tmp_path, ["one"]) / "images/0.png").write_bytes(b"torn")
     result = run([], tmp_path, "--json", "--report", tmp_path / "out.html")

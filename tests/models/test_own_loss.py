@@ -51,6 +51,17 @@ def test_the_other_heads_keep_their_usual_weight_under_loss_scaling(model, compi
     assert 0.6 < scaled.norm() / usual.norm() < 1.1
 
 
+@pytest.mark.parametrize("loss", ["the model's", "own", "without ends"])
+def test_a_loss_that_ignores_the_ends_of_words_gets_a_warning(model, recwarn, loss):
+    ids = model.encode(LABELS, trim=True)
+    out = model(random_images(model, 3), ids)
+    without_ends = F.cross_entropy(out.logits.mT, ids, ignore_index=0)
+    {"the model's": out.loss, "own": own_loss(model, out.logits), "without ends": without_ends}[
+        loss
+    ].backward()
+    assert any("ignores class 0" in str(each.message) for each in recwarn) == (loss == "without ends")
+
+
 def test_a_head_that_the_loss_uses_gets_only_that_gradient(model):
     out = model(random_images(model, 3), LABELS)
     (own_loss(model, out.logits) + out.ctc_logits[..., 1].sum()).backward()

@@ -27,6 +27,13 @@ def test_a_fine_tune_is_compared_with_its_start_which_can_stay_the_best(run):
     assert_same_weights(fastmsf.load(run["out"] / "best.safetensors"), fastmsf.load())
 
 
+def test_a_paused_run_passes_no_verdict_on_weights_that_it_has_not_scored(run):
+    run |= {"model": {}, "init": "bundled", "validation": run["data"], "steps": 100, "batch_size": 2}
+    lines = []
+    fastmsf.train(**run, pause_after_minutes=1e-9, say=lines.append)
+    assert lines[-1].startswith("Paused")
+
+
 @pytest.mark.parametrize(("protocol", "accuracy"), [("model", 0), (36, 100)])
 def test_the_protocol_decides_what_is_right(run, tmp_path, protocol, accuracy):
     held = write_words(tmp_path / "held", ["2049"])
