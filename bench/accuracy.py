@@ -52,12 +52,12 @@ def tables(records=None):
         for kind, (right, sure) in records[name].get("fresh", {}).items():
             fresh[kind] |= {f"`{name}` exact, %": right, f"`{name}` wrong at 0.9 or more, %": sure}
     remarks = (
-        f"A right reading is surer than a wrong one in {main['separation']:.1f}% of pairs. "
+        f"A right reading is more confident than a wrong one in {main['separation']:.1f}% of pairs. "
         f"Any text that is read in a blank crop scores {main['blank']:.3f} at most, "
         f"and in noise {main['noise']:.3f}.\n\n"
     )
     return {
-        "accuracy_summary": _table("Right, %", summary | _PUBLISHED),
+        "accuracy_summary": _table("Correct, %", summary | _PUBLISHED),
         "accuracy_words": _table("Words right, %", words),
         "accuracy_options": _table("Words right, %", main["words"]),
         "accuracy_characters": _table("Characters right, %", characters),
@@ -66,6 +66,9 @@ def tables(records=None):
         ),
         "accuracy_confidence": _table("Confidence at least", confidence) + remarks,
         "accuracy_fresh": _table("Fresh crops", fresh),
+        "accuracy_scenes": _table(
+            "Task", {task: {"Correct, %": right} for task, right in main.get("scenes", {}).items()}
+        ),
     }
 
 

@@ -30,11 +30,10 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def side_by_side(benchmark, request):
-    """Race the contenders, and append the figures at once to a file in FASTMSF_RESULTS."""
+def keep_figures(benchmark, request):
+    """Append a case's rows at once to a file in FASTMSF_RESULTS."""
 
-    def run(case, contenders, *, images=None, **options):
-        rows = race(benchmark, contenders, **options)
+    def keep(case, rows, images=None):
         topic = request.path.stem.removeprefix("test_")
         record = {"topic": topic, "case": case, "images": images, "contenders": rows, **machine()}
         if REHEARSAL:
@@ -45,6 +44,17 @@ def side_by_side(benchmark, request):
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "results.jsonl").open("a", encoding="utf-8") as file:
             print(json.dumps(record), file=file)
+
+    return keep
+
+
+@pytest.fixture
+def side_by_side(benchmark, keep_figures):
+    """Race the contenders, and keep their figures."""
+
+    def run(case, contenders, *, images=None, **options):
+        rows = race(benchmark, contenders, **options)
+        keep_figures(case, rows, images)
         assert not any(DISAGREES in row.get("failure", "") for row in rows.values()), rows
 
     yield run

@@ -89,6 +89,8 @@ def _rows(record):
             "Images/s": _figure(rate),
             "Accuracy %": _figure(row.get("accuracy")),
             "Peak MB": _figure(row.get("peak_mb")),
+            "Held MB": _figure(row.get("held_mb")),
+            "A worker's growth, MB": _figure(row.get("worker_mb")),
             "Launches": _figure(row.get("launches")),
         }
 

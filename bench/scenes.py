@@ -1,14 +1,16 @@
 """Accuracy on photos and on plates: `FASTMSF_DATA=... python -m bench.scenes [MODEL]`."""
 
+import argparse
 import json
 import os
 import random
-import sys
 from collections import Counter
 from pathlib import Path
 
 import fastmsf
 from fastmsf.evaluation import PROTOCOLS
+
+from . import accuracy
 
 PLATE = "[A-Z]{3}-?[0-9]{4}"
 _SHORTEST_WORD = 3
@@ -73,12 +75,25 @@ def plate_accuracy(reader, data, **options):
     return 100 * sum(normalise(each.text) == normalise(label) for each, (_, label) in pairs) / len(rows)
 
 
-if __name__ == "__main__":
-    data, reader = Path(os.environ["FASTMSF_DATA"]), fastmsf.Reader(*sys.argv[1:])
+def measure(reader, data):
     photos = scenes(data)
-    print(f"Brazilian plates: {plate_accuracy(reader, data):.1f}% free, ", end="")
-    print(f"{plate_accuracy(reader, data, pattern=PLATE):.1f}% with {PLATE}")
-    print(f"Given polygons: {region_accuracy(reader, photos):.1f}% of {sum(map(len, photos.values()))} words")
     found = find_text(reader, photos)
-    print("Whole photos: F-score {:.1f} at a threshold of {}".format(*best_f_score(photos, found)), end="")
-    print(f", and {f_score(photos, found, 0):.1f} with none")
+    return {
+        "Words, from the photos' own polygons": region_accuracy(reader, photos),
+        "Whole photos, F-score at the best threshold": best_f_score(photos, found)[0],
+        "Whole photos, F-score with no threshold": f_score(photos, found, 0),
+        "Plates": plate_accuracy(reader, data),
+        f"Plates, with the pattern `{PLATE}`": plate_accuracy(reader, data, pattern=PLATE),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="bundled")
+    parser.add_argument("--save", action="store_true", help=f"keep the figures in {accuracy.RESULTS.name}")
+    given = parser.parse_args()
+    figures = measure(fastmsf.Reader(given.model), Path(os.environ["FASTMSF_DATA"]))
+    for title, figure in figures.items():
+        print(f"{title}: {figure:.1f}")
+    if given.save:
+        accuracy.save({given.model: accuracy.saved()[given.model] | {"scenes": figures}})

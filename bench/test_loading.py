@@ -1,10 +1,9 @@
-"""Loading from an LMDB on one core beside the usual pipelines, and opening very large sets.
+"""Loading from an LMDB on one core beside the usual pipelines.
 
 Times are CPU seconds, with those of workers, since the question is how many cores it takes.
 """
 
 import io
-import multiprocessing
 import os
 import random
 import shutil
@@ -28,7 +27,6 @@ from .harness import Contender, sized
 
 BATCH = 256
 CROPS = sized(1024, 1024, 16)
-LARGE = sized(15_000_000, 15_000_000, 1000)
 
 
 @pytest.fixture(scope="module")
@@ -128,53 +126,3 @@ def test_loading(side_by_side, one_thread, databases, size, channels, augment, w
     }
     case = f"{channels}×{size[0]}×{size[1]}" + ", augmented" * augment + ", in a worker" * workers
     side_by_side(case, timed, images=len(sampler), memory=False, clock=cpu_seconds)
-
-
-def large_lmdb(folder):
-    """Labels only, to keep it small. Opening reads no image."""
-    database = lmdb.open(str(folder), map_size=1 << 32, lock=False, sync=False)
-    with database, database.begin(write=True) as writing:
-        writing.cursor().putmulti(
-            ((b"label-%09d" % (at + 1), b"word%d" % at) for at in range(LARGE)), append=True
-        )
-        writing.put(b"num-samples", b"%d" % LARGE)
-
-
-def large_list(folder):
-    with (folder / "gt.txt").open("w") as stream:
-        stream.writelines(f"images/{at}.jpg\tword{at}\n" for at in range(LARGE))
-
-
-def private_megabytes():
-    """This process's share of the memory that no file backs."""
-    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
-    fields = {line.split()[0]: int(line.split()[1]) for line in lines[1:]}
-    return fields["Pss_Anon:"] / 1024
-
-
-def read_labels(dataset, growth):
-    before = private_megabytes()
-    assert all(dataset.label(at) == f"word{at}" for at in range(0, LARGE, 64))
-    growth.value = private_megabytes() - before
-
-
-@pytest.mark.long
-@pytest.mark.skipif(not Path("/proc/self/smaps_rollup").exists(), reason="reads Linux's memory accounts")
-@pytest.mark.parametrize("write", [large_lmdb, large_list])
-def test_opening_fifteen_million_samples(benchmark, tmp_path, write):
-    write(tmp_path)
-    before, start = private_megabytes(), time.process_time()
-    dataset = benchmark.pedantic(WordDataset, (tmp_path,), rounds=1)
-    seconds, held = time.process_time() - start, private_megabytes() - before
-    assert len(dataset) == LARGE
-    context = multiprocessing.get_context("fork")
-    growth = context.RawValue("d")
-    worker = context.Process(target=read_labels, args=(dataset, growth))
-    worker.start()
-    worker.join()
-    assert worker.exitcode == 0
-    benchmark.extra_info.update(
-        seconds=seconds, megabytes=round(held), worker_megabytes=round(growth.value, 1)
-    )
-    print(benchmark.extra_info)
-    shutil.rmtree(tmp_path)

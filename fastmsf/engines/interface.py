@@ -51,7 +51,7 @@ class Engine(ABC):
     """Whether `score` works."""
     name = "this model"
     # A decoder's small steps want many crops, but on a CPU an encoder's maps must fit the cache.
-    batch_size, batch_pixels = 128, 32 * 32 * 100
+    batch_size, batch_pixels = 64, 32 * 32 * 100
 
     @abstractmethod
     def encode(self, crops: Sequence[Any], columns: bool) -> Encoded:

@@ -20,7 +20,7 @@ from .transcriber import column_scores, decoder_steps
 if TYPE_CHECKING:
     from ..models import Recogniser
 
-_GPU_BATCH = 1024
+_CPU_BATCH, _GPU_BATCH = 128, 1024
 # How many full batches repay the time that a snapshot takes to make.
 _BATCHES_BEFORE_SNAPSHOT = 2
 
@@ -40,8 +40,7 @@ class TorchEngine(Engine):
         self._model, self.device, self.autocast, self.capture = model, model.device, autocast, capture
         self.tokenizer, self.preprocessing = model.tokenizer, model.preprocessing
         self.directions, self.has_ctc = model.head.decoder.directions, model.head.ctc is not None
-        if self.device.type != "cpu":
-            self.batch_size = _GPU_BATCH
+        self.batch_size = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
         self.batch_pixels = self.batch_size * 32 * 100
         self._graphs: dict[str, Graphs[_Outputs]] = {}  # once the weights are a private copy
         self._images_read = 0
