@@ -172,11 +172,13 @@ def compress(images: Tensor, coarseness: Tensor) -> Tensor:
     return restored[:, :, :height, :width]
 
 
-def photograph(images: Tensor, dice: Dice, severity: Values, text_height: Values, pitch: Values) -> Tensor:
+def photograph(
+    images: Tensor, dice: Dice, severity: Values, text_height: Values, pitch: Values, glaring: bool = False
+) -> Tensor:
     """Blur, shrink, add noise, compress and enlarge again, as happens to a small crop of a photo.
 
     The damage is scaled to the text, whose height and distance between symbols are given in pixels:
-    `severity` 0 is a good photo, and 1 is barely legible.
+    `severity` 0 is a good photo, and 1 is barely legible. With `glaring`, some pictures are overexposed too.
     """
     shaken = dice.chance(0.3 * severity)
     pixels_high = 30 * 0.24 ** (severity * np.where(shaken, 0.85, 1))
@@ -188,10 +190,9 @@ def photograph(images: Tensor, dice: Dice, severity: Values, text_height: Values
     motion = length * np.cos(angle) * pitch, length * np.sin(angle) * text_height * 0.6
     halo = dice.chance(0.3) * dice.uniform(0.3, 2)
     images = blur(images, (softness / across, softness / down), motion, ghost, halo)
-    rows, chosen = dice.some(0.25 * severity**0.5)
-    if chosen.count:
-        picked = to_device(torch.from_numpy(rows), images.device)
-        images[picked] = overexpose(images[picked], chosen)
+    if glaring:
+        rows, chosen = dice.some(0.25 * severity**0.5)
+        images[rows] = overexpose(images[rows], chosen)
 
     # Half the pictures are merely out of focus, and keep more pixels than they have detail.
     surplus = np.where(dice.chance(0.5), 1, dice.uniform(1, 2.5))

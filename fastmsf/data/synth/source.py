@@ -166,7 +166,7 @@ def depict(
         # Descenders and wide spacing enlarge a word's box but not its letters.
         height = layout.pixels_high * np.minimum(0.76 * stencils.em, 1)
         pitch = layout.pixels_long * np.minimum(1 / stencils.symbols, 0.66 * stencils.em / aspect)
-        images[rows] = photograph(images[rows], chosen, severity, height[rows], pitch[rows])
+        images[rows] = photograph(images[rows], chosen, severity, height[rows], pitch[rows], glaring=True)
     rows, chosen = dice.some(np.array([0.4 if crop.kind == "segments" else 0.07 for crop in crops]))
     if chosen.count:
         images[rows] = veil(images[rows], chosen)
