@@ -212,16 +212,17 @@ def unpack(package: str, cache: Path) -> Path:
     return folder
 
 
-def unpack_google_font(family: str, cache: Path) -> Path:
-    """The folder of a family's files, downloaded unless the cache has it."""
-    folder = cache / f"google-{family}"
-    if not folder.exists():
+def unpack_google_fonts(cache: Path) -> dict[str, Path]:
+    """The folder of each family's files. Those that the cache lacks are downloaded, in one call of npm."""
+    folders = {family: cache / f"google-{family}" / "package" for family in GOOGLE_FAMILIES}
+    if missing := [f"@expo-google-fonts/{family}" for family, path in folders.items() if not path.exists()]:
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            command = ["npm", "pack", "--silent", f"@expo-google-fonts/{family}"]
-            subprocess.run(command, cwd=scratch, check=True)
-            shutil.unpack_archive(next(Path(scratch).glob("*.tgz")), Path(scratch, "files"), filter="data")
-            Path(scratch, "files").rename(folder)
-    return folder / "package"
+            subprocess.run(["npm", "pack", "--silent", *missing], cwd=scratch, check=True)
+            for archive in list(Path(scratch).glob("*.tgz")):
+                family = archive.name.removeprefix("expo-google-fonts-").rpartition("-")[0]
+                shutil.unpack_archive(archive, Path(scratch, family), filter="data")
+                Path(scratch, family).rename(folders[family].parent)
+    return folders
 
 
 def choose_fonts(folder: Path, pattern: str) -> list[Path]:
@@ -315,8 +316,7 @@ def collect(out: Path, cache: Path) -> None:
         shutil.copyfile(folder / "usr/share/doc" / package / "copyright", out / "licences" / f"{package}.txt")
         for source in choose_fonts(folder, FONTS[package]) if package in FONTS else []:
             copy_font(source, out / "fonts" / source.name)
-    for family in GOOGLE_FAMILIES:
-        folder = unpack_google_font(family, cache)
+    for family, folder in unpack_google_fonts(cache).items():
         shutil.copyfile(folder / "LICENSE_FONT", out / "licences" / f"google-{family}.txt")
         for source in choose_fonts(folder, GOOGLE_FACES):
             copy_font(source, out / "fonts" / source.name)
