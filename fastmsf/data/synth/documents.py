@@ -202,6 +202,7 @@ class Documents:
         forms = (
             f"{number} {street} {pick(STREETS, random)}",
             f"{number} {street} {pick(STREETS, random)}, {town}",
+            f"{number} {street} {random.choice(('St', 'Rd', 'Ave', 'Dr'))}., {town}",
             f"No. {number}, {street} {random.randint(1, 30)}/{random.randint(1, 9)},",
             f"{random.randint(10000, 99999)} {town}",
             f"{town}, {self.texts.fill('AA 99999', random)}",
