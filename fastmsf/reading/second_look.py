@@ -17,7 +17,7 @@ _UNSURE = 0.6
 _SURE = 0.9
 # Grey may have lost the text when it keeps less than this share of the colours' contrast.
 _FADED = 0.5
-# A crop that is narrower than this many heights may hold a steep word, so it is also turned by these degrees.
+# A crop whose sides differ by less than this may hold a steep word, so it is also turned by these degrees.
 _TILTED_PROPORTIONS, _TILT = 3, 25
 _LUMA = np.array([0.299, 0.587, 0.114])
 _SAMPLED = (48, 16)
@@ -62,8 +62,10 @@ def _views(case: Case, steps: Preprocessing) -> list[Any]:
     if steps.any_width and width > ATTENTION_COLUMNS * PIXELS_A_COLUMN:
         # A line costs more to read, and what it most often lacks is room for narrow letters.
         return [steps.resize(opposite, next((wider for wider in steps.widths if wider > width), width))]
-    views = [_framed(image, max(round(0.12 * image.height), 1)), _trimmed(opposite)]
-    if image.width < _TILTED_PROPORTIONS * image.height:
+    # A margin that followed a sliver's height would need gigabytes.
+    margin = max(round(0.12 * min(image.height, _TILTED_PROPORTIONS * image.width)), 1)
+    views = [_framed(image, margin), _trimmed(opposite)]
+    if max(image.size) < _TILTED_PROPORTIONS * min(image.size):
         views += [_tilted(image, _TILT), _tilted(image, -_TILT)]
     return [steps.resize(view, width) for view in views]
 

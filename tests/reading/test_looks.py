@@ -137,6 +137,18 @@ def test_one_view_levels_a_steep_word(degrees):
     assert fastmsf.Reader(Scripted(see), second_look=False).read(bar)[0].text == "ac"
 
 
+def test_the_views_of_a_tall_sliver_stay_small(monkeypatch):
+    sizes, resize = [], Preprocessing.resize
+
+    def watched(self, image, width=None):
+        sizes.append(image.width * image.height)
+        return resize(self, image, width)
+
+    monkeypatch.setattr(Preprocessing, "resize", watched)
+    fastmsf.Reader(Scripted(lambda pixels: ("ab", 0.3, -9)), turn=False).read(marked(6, 3000))
+    assert len(sizes) > 1 and max(sizes) < 3 * 6 * 3000
+
+
 def test_flat_ground_is_empty_whatever_the_model_says():
     (reading,) = fastmsf.Reader(Scripted(lambda pixels: ("abc", 0.5, -9))).read(Image.new("L", (140, 32), 90))
     assert reading.text == ""
