@@ -45,7 +45,7 @@ def test_the_bundled_model_as_onnx(tmp_path):
     assert path.stat().st_size < 0.8 * size
 
     exporter.write_float(path)
-    model.head.decoder.classifier_bias.data[:, 0] += 3
+    model.head.decoder.classifier_weight.data /= 2  # the same texts, at other confidences
     with pytest.raises(ValueError, match="not kept"):
         verify(path, Transcriber(model))
 
