@@ -51,6 +51,8 @@ DOMAINS = ".com .com .com .org .net .co.uk .de .fr .io .eu .gov .edu .com.au"
 ENCLOSURES = """() () () () "" "" '' [] {} <> “” “” ‘’ «» «» „“ ‹› ** ¿? ¡!"""
 SEPARATORS = "- - - & & / : : ; + = | * – — · • ... ! ? @ # % … © ® ™ ¶"
 ENDINGS = ",,,,,,,,,,........::;!?"
+# A model that has never seen two marks in a row reads them as one.
+DOUBLE_ENDINGS = """., ., ., ., .; .: .) ), ). ," ." ", ". ,” .” ?! !! ?" !)"""
 
 
 class Documents:
@@ -110,7 +112,9 @@ class Documents:
             return random.choice((opening + word + closing, opening + word, word + closing))
         if kind < 0.15:
             return word + random.choice(("-", "'s", "’s", "...", "-" + self.texts.word(random)))
-        return word + random.choice(ENDINGS) if kind < 0.3 else word
+        if kind < 0.175:
+            return word + pick(DOUBLE_ENDINGS, random)
+        return word + random.choice(ENDINGS) if kind < 0.32 else word
 
     def entry(self, random: Random) -> str:
         kind = random.random()

@@ -32,6 +32,7 @@ def test_documents_hold_what_receipts_and_forms_do():
         r"\w@\w",
         r"\d{18}",
         r"\d \w+ St",
+        r'\w([,?]"|"[,.])',
     ):
         assert re.search(pattern, text), pattern
 
