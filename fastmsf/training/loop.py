@@ -142,7 +142,7 @@ class _Loop:
         settings, position, parts = self.settings, self.position, self.parts
         began = saved = time.monotonic()
         counted = None  # `minutes` counts neither the first step, which compiles, nor validation
-        meter = Meter(self.progress())
+        meter = Meter(self.progress(), settings.minutes)
         on_a_card = self.ranks.device.type == "cuda"
         with closing(stream(parts.batches, position.step, parts.workers, pin=on_a_card)) as batches:
             for batch, real in batches:

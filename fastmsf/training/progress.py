@@ -23,9 +23,9 @@ class Status(NamedTuple):
 class Meter:
     """Sums over the steps since the last log line, kept on the device."""
 
-    def __init__(self, progress: float) -> None:
+    def __init__(self, progress: float, minutes: float | None) -> None:
         self.first_time = self.time = time.monotonic()
-        self.first_progress = progress
+        self.first_progress, self.allowed_seconds = progress, 60 * (minutes or 0)
         self.losses: list[Tensor] = []
         self.images = 0
 
@@ -37,7 +37,8 @@ class Meter:
     def close(self, step: int, progress: float, accuracy: float) -> Status:
         loss = torch.stack(self.losses).nanmean().item()
         now = time.monotonic()
-        left = (now - self.first_time) * (1 - progress) / max(progress - self.first_progress, 1e-9)
+        gained = progress - self.first_progress  # none after the first step, which `minutes` does not count
+        left = (1 - progress) * ((now - self.first_time) / gained if gained else self.allowed_seconds)
         status = Status(step, progress, loss, accuracy, self.images / (now - self.time), left)
         self.time, self.losses, self.images = now, [], 0
         return status

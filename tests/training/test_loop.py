@@ -51,6 +51,14 @@ def test_epochs_and_minutes_bound_a_run(run):
     assert len(logged(run, "loss")) == 2  # the first step is off the clock
 
 
+def test_before_the_clock_starts_all_the_minutes_are_left(run):
+    statuses = []
+    fastmsf.train(
+        **run | {"steps": None, "minutes": 3}, on_progress=lambda status: statuses.append(status) or True
+    )
+    assert [(status.step, status.seconds_left) for status in statuses] == [(1, 180)]
+
+
 def test_the_rate_warms_up_holds_and_falls_over_the_decay(run):
     assert [rate_share(progress, 0.8) for progress in (0, 0.1, 0.6, 1)] == [0, 1, 0.5, 0]
     fastmsf.train(**run, learning_rate=0.5, decay=0.25)
