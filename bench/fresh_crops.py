@@ -7,10 +7,12 @@ Both are folders of fonts that the model was not trained on.
 
 import argparse
 import string
+from functools import cache
 from pathlib import Path
 from random import Random
 
 import numpy as np
+from fontTools.ttLib import TTFont
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import fastmsf
@@ -80,6 +82,21 @@ def crop_of(kind, random, font, segment_font):
     return draw(text, font), text
 
 
+@cache
+def symbols_of(path):
+    with TTFont(path, lazy=True) as tables:
+        return frozenset(map(chr, tables.getBestCmap()))
+
+
+def legible_crop_of(kind, random, fonts, segment_fonts):
+    """Draws again if the font lacks a symbol, since the picture would then not show its text."""
+    while True:
+        font = random.choice(fonts)
+        image, text = crop_of(kind, random, font, random.choice(segment_fonts))
+        if symbols_of(font.path).issuperset(text):
+            return image, text
+
+
 KINDS = (
     *("Blank margins", "Decimal points", "Dot matrix", "Equal brightness", "Lone signs", "Long digits"),
     *("Seven segments", "Upside down", "Accents", "Prices", "Addresses", "Letters in a column", "Two rows"),
@@ -92,9 +109,7 @@ def measure(reader, fonts, segment_fonts, count=CROPS, on_wrong=lambda *_: None)
     figures = {}
     for kind in KINDS:
         random = Random(kind)
-        drawn = [
-            crop_of(kind, random, random.choice(fonts), random.choice(segment_fonts)) for _ in range(count)
-        ]
+        drawn = [legible_crop_of(kind, random, fonts, segment_fonts) for _ in range(count)]
         readings = reader.read([image for image, _ in drawn])
         wrong = [(text, got) for (_, text), got in zip(drawn, readings, strict=True) if got.text != text]
         for text, got in wrong:
