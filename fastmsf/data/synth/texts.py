@@ -167,7 +167,7 @@ class Texts:
 
     def accented_word(self, random: Random) -> str:
         """A listed word with an accent, or any word with one put in, so that rare ones get practice too."""
-        if self.accents and not self.marks and random.random() < 0.15:
+        if self.accents and not self.marks and random.random() < 0.3:
             word, letter = self.word(random), random.choice(self.accents)
             plain = unicodedata.normalize("NFD", letter)[0]
             at = word.index(plain) if plain in word else random.randrange(len(word))
