@@ -24,6 +24,7 @@ from .workers import default_workers
 
 _DEFAULT_EPOCHS = 10
 _DEFAULT_STEPS = range(500, 100_001)
+_CPU_BFLOAT16_FEATURES = ("avx512_bf16", "amx_bf16", "bf16")  # the last is Arm's
 
 
 @dataclass
@@ -77,7 +78,7 @@ def prepare(settings: Settings, ranks: Ranks, state: State | None, say: Say) -> 
         )
     batches = Batches(sources, settings.weights, model, batch_size, settings.seed, ranks.rank, ranks.count)
     batches[position.step]  # from a worker, an error would come wrapped in a traceback
-    step = _make_step(settings, model, ranks, state)
+    step = _make_step(settings, model, ranks, state, _uses_bfloat16(settings, ranks.device, say))
     workers = default_workers(ranks.device) if settings.workers is None else settings.workers
     return Run(model, step, batches, validator, position, _total_steps(settings, batches), workers)
 
@@ -117,10 +118,18 @@ def _synthetic(settings: Settings, model: Recogniser, say: Say) -> SyntheticWord
     )
 
 
-def _make_step(settings: Settings, model: Recogniser, ranks: Ranks, state: State | None) -> TrainStep:
-    bfloat16 = (
-        has_fast_bfloat16(ranks.device) if settings.precision == "auto" else settings.precision == "bf16"
-    )
+def _uses_bfloat16(settings: Settings, device: torch.device, say: Say) -> bool:
+    if settings.precision != "bf16":
+        return settings.precision == "auto" and has_fast_bfloat16(device)
+    if device.type == "cpu" and not any(map(torch.cpu.get_capabilities().get, _CPU_BFLOAT16_FEATURES)):
+        say("Training in fp32, as this CPU has no bf16 instructions and would be many times slower in bf16.")
+        return False
+    return True
+
+
+def _make_step(
+    settings: Settings, model: Recogniser, ranks: Ranks, state: State | None, bfloat16: bool
+) -> TrainStep:
     optimizer = make_optimizer(model, settings.weight_decay, _uses_muon(settings, ranks, state), bfloat16)
     if state is not None:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})

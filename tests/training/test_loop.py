@@ -34,6 +34,16 @@ def test_four_steps_equal_two_and_two(run, arch, optimizer):
     assert logged(run, "loss") == losses
 
 
+@pytest.mark.parametrize("native", [False, True])
+def test_a_cpu_trains_in_bf16_only_if_it_has_the_instructions(run, monkeypatch, native):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    fastmsf.train(**run | {"steps": 1})
+    in_fp32, lines = logged(run, "loss"), []
+    fastmsf.train(**run | {"steps": 1}, precision="bf16", overwrite=True, say=lines.append)
+    assert (logged(run, "loss") != in_fp32) == native
+    assert any("Training in fp32" in line for line in lines) != native
+
+
 def test_a_run_validates_and_logs(run):
     lines = []
     fastmsf.train(**run, validation=run["data"], validate_every=3, tensorboard=True, say=lines.append)
