@@ -66,8 +66,11 @@ def test_replayed_reading_matches_the_cpu(autocast):
         assert [reading.text for reading in reader.read(pictures[:count])] == wanted[:count]
 
 
-def test_the_trainer_runs_and_resumes(tmp_path):
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.filterwarnings("error:fastmsf")
+def test_the_trainer_runs_and_resumes(tmp_path, optimizer):
     run = {
+        "optimizer": optimizer,
         "data": [write_words(tmp_path / "words"), "synthetic"],
         "steps": 40,
         "batch_size": 16,

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from .._plumbing.graphs import Graphs
+
 _MOMENTUM = 0.95
 # The published quintic: five rounds take every singular value near 1.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
@@ -27,9 +29,13 @@ class MuonAdamW(torch.optim.Optimizer):
         lr: float = 1e-3,
         betas: tuple[float, float] = (0.9, 0.99),
         fused: bool = True,
+        capture: bool = True,
     ) -> None:
         super().__init__(groups, {"lr": lr, "betas": betas, "fused": fused})
-        self.precision = precision
+        # Hundreds of small products, whose launches would take longer than the model's whole step.
+        self.orthogonalise_each = Graphs(
+            lambda *stacks: [orthogonalise(stack, precision) for stack in stacks], enabled=capture
+        )
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -68,12 +74,12 @@ class MuonAdamW(torch.optim.Optimizer):
                 state["momentum"] = torch.zeros_like(parameter)
             momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
             by_shape[parameter.shape].append((parameter, parameter.grad.lerp(momentum, _MOMENTUM)))
-        for shape, pairs in by_shape.items():
-            stack = torch.stack([direction for _, direction in pairs])
-            matrices = stack.flatten(2) if len(shape) == 4 else stack.flatten(0, -3)
+        stacks = [torch.stack([direction for _, direction in pairs]) for pairs in by_shape.values()]
+        stacks = [stack.flatten(2) if stack.dim() == 5 else stack.flatten(0, -3) for stack in stacks]
+        updates = self.orthogonalise_each(*stacks) if stacks else []
+        for (shape, pairs), matrices in zip(by_shape.items(), updates, strict=True):
             rate = group["lr"] * _ADAMW_UPDATE_SIZE * max(matrices.shape[1:]) ** 0.5
-            updates = orthogonalise(matrices, self.precision).reshape(stack.shape)
-            for (parameter, _), update in zip(pairs, updates, strict=True):
+            for (parameter, _), update in zip(pairs, matrices.reshape(-1, *shape), strict=True):
                 parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
 
 

@@ -130,7 +130,8 @@ def _uses_bfloat16(settings: Settings, device: torch.device, say: Say) -> bool:
 def _make_step(
     settings: Settings, model: Recogniser, ranks: Ranks, state: State | None, bfloat16: bool
 ) -> TrainStep:
-    optimizer = make_optimizer(model, settings.weight_decay, _uses_muon(settings, ranks, state), bfloat16)
+    muon = _uses_muon(settings, ranks, state)
+    optimizer = make_optimizer(model, settings.weight_decay, muon, bfloat16, settings.capture)
     if state is not None:
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state.optimizer})
     shared = DistributedDataParallel(model) if ranks.count > 1 else model

@@ -18,7 +18,7 @@ _SMALLEST_ORTHOGONAL_SIDE = 8
 
 
 def make_optimizer(
-    model: Recogniser, weight_decay: float, muon: bool, bfloat16: bool
+    model: Recogniser, weight_decay: float, muon: bool, bfloat16: bool, capture: bool = True
 ) -> torch.optim.Optimizer:
     rectifier = model.parts().get("rectifier")
     rectifying = set(rectifier.parameters()) if rectifier is not None else set()
@@ -42,7 +42,7 @@ def make_optimizer(
         for (rectifies, decays, orthogonal), params in members.items()
     ]
     if muon:
-        return MuonAdamW(groups, torch.bfloat16 if bfloat16 else torch.float32, betas=(0.9, 0.99), fused=True)
+        return MuonAdamW(groups, torch.bfloat16 if bfloat16 else torch.float32, capture=capture)
     return torch.optim.AdamW(groups, betas=(0.9, 0.99))
 
 

@@ -47,6 +47,14 @@ def test_the_step_is_that_of_torchs_muon(shape):
     assert (wanted - exact).norm() < 2 * rounding < 0.05 * exact.norm()
 
 
+def test_a_replayed_step_is_the_eager_one(request):
+    start, gradients = torch.randn(16, 4, 3, 3), torch.randn(3, 16, 36)
+    wanted = changes(ours(True), start, gradients)
+    captures = request.getfixturevalue("replayed")
+    assert torch.equal(changes(ours(True), start, gradients), wanted)
+    assert len(captures) == 1
+
+
 def test_other_groups_take_adamws_step():
     start, gradients = torch.randn(3, 5), torch.randn(4, 3, 5)
     wanted = changes(
