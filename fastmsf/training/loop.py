@@ -144,7 +144,8 @@ class _Loop:
         counted = None  # `minutes` counts neither the first step, which compiles, nor validation
         meter = Meter(self.progress(), settings.minutes)
         on_a_card = self.ranks.device.type == "cuda"
-        with closing(stream(parts.batches, position.step, parts.workers, pin=on_a_card)) as batches:
+        batches = stream(parts.batches, position.step, parts.workers, on_a_card, settings.repeats)
+        with closing(batches):
             for batch, real in batches:
                 before, images = self.progress(), self.images(batch, real)
                 rate = set_rates(parts.step.optimizer, position.peak_rate, self.progress(0.5), settings)

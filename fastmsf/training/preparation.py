@@ -77,7 +77,7 @@ def prepare(settings: Settings, ranks: Ranks, state: State | None, say: Say) -> 
             f"{ranks.count} processes cannot share this run's {position.images_a_step} images a step"
         )
     batches = Batches(sources, settings.weights, model, batch_size, settings.seed, ranks.rank, ranks.count)
-    batches[position.step]  # from a worker, an error would come wrapped in a traceback
+    batches[position.step // settings.repeats]  # from a worker, an error would come wrapped in a traceback
     step = _make_step(settings, model, ranks, state, _uses_bfloat16(settings, ranks.device, say))
     workers = default_workers(ranks.device) if settings.workers is None else settings.workers
     return Run(model, step, batches, validator, position, _total_steps(settings, batches), workers)
@@ -149,7 +149,7 @@ def _uses_muon(settings: Settings, ranks: Ranks, state: State | None) -> bool:
 
 
 def _total_steps(settings: Settings, batches: Batches) -> int | None:
-    steps_an_epoch = batches.steps_an_epoch
+    steps_an_epoch = batches.steps_an_epoch * settings.repeats
     bounds = [settings.steps] if settings.steps else []
     if settings.epochs:
         if not steps_an_epoch:

@@ -58,6 +58,7 @@ class Settings:
     epochs: Amount | None = None
     minutes: Amount | None = None
     batch_size: Count | None = None
+    repeats: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
     optimizer: Literal["auto", "adamw", "muon"] = "auto"
     learning_rate: Amount | None = None
     decay: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.8

@@ -3,8 +3,10 @@
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
+from itertools import count, islice
 from types import ModuleType
 from typing import Any
 
@@ -18,6 +20,8 @@ from .signals import STOPPING
 
 _ENDLESS = 2**62
 _MOST_WORKERS = 15
+# So many new batches pass before one returns, by when the model has all but forgotten it.
+_REPEAT_DELAY = 100
 
 
 def default_workers(device: torch.device) -> int:
@@ -26,8 +30,22 @@ def default_workers(device: torch.device) -> int:
     return min(max(cores - 1, 0), _MOST_WORKERS) if device.type == "cuda" else 0
 
 
-def stream(batches: Batches, start: int, workers: int, pin: bool) -> Generator[tuple[Batch, int], None, None]:
-    """The batches from step `start` on. Close it to stop the workers."""
+def stream(
+    batches: Batches, start: int, workers: int, pin: bool, repeats: int = 1
+) -> Generator[tuple[Batch, int], None, None]:
+    """A batch for each step from `start` on, each used `repeats` times. Close it to stop the workers."""
+    reach = (repeats - 1) * _REPEAT_DELAY
+    turns = ((newest, age) for newest in count() for age in range(0, min(newest, reach) + 1, _REPEAT_DELAY))
+    recent: deque[tuple[Batch, int]] = deque(maxlen=reach + 1)
+    unmade = max(start // repeats - reach, 0)
+    with closing(_made(batches, unmade, workers, pin)) as made:
+        for newest, age in islice(turns, start, None):
+            recent.extendleft(islice(made, newest + 1 - unmade))
+            unmade = newest + 1
+            yield recent[age]
+
+
+def _made(batches: Batches, start: int, workers: int, pin: bool) -> Generator[tuple[Batch, int], None, None]:
     loader: DataLoader[Any] = DataLoader(
         range(start, _ENDLESS),  # type: ignore[arg-type]
         batch_size=None,

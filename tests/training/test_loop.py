@@ -3,6 +3,8 @@ import multiprocessing
 import os
 import subprocess
 import sys
+from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ import fastmsf
 from fastmsf.training import Settings, TrainingStopped
 from fastmsf.training.schedule import rate_share
 from fastmsf.training.state import read_state, write_state
-from fastmsf.training.workers import default_workers
+from fastmsf.training.workers import default_workers, stream
 
 from ..samples import SMALL, WORDS, assert_same_weights, small_model, write_words
 from .runs import logged
@@ -32,6 +34,25 @@ def test_four_steps_equal_two_and_two(run, arch, optimizer):
     assert_same_weights(fastmsf.train(out=run["out"], resume=True, workers=1), whole)
     assert_same_weights(fastmsf.load(run["out"] / "last.safetensors"), whole)
     assert logged(run, "loss") == losses
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 3])
+def test_each_batch_returns_as_often_as_asked_and_a_resumed_run_sees_the_same(repeats):
+    def numbers(start, count):
+        return list(islice(stream(range(10_000), start, 0, False, repeats), count))
+
+    whole = numbers(0, 2000)
+    uses = Counter(whole)
+    assert {uses[number] for number in range(400)} == {repeats}
+    newest_at_each_use = [max(whole[: step + 1]) for step, number in enumerate(whole) if number == 300]
+    assert newest_at_each_use == [300, 400, 500][:repeats]
+    for start in (1, 150, 1000, 1001):
+        assert numbers(start, 99) == whole[start : start + 99]
+
+
+def test_an_epoch_with_repeats_takes_more_steps(run):
+    fastmsf.train(**run | {"steps": None, "epochs": 1}, repeats=2)
+    assert len(logged(run, "loss")) == 4
 
 
 @pytest.mark.parametrize("native", [False, True])
