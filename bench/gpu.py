@@ -16,7 +16,10 @@ from pathlib import Path
 from .report import ROOT, read, tables
 
 SECONDS_A_STAGE = 460
-NEEDED = ("torch", "triton", "lmdb", "rapidfuzz", "fontTools", "safetensors", "pytest_benchmark", "xdist")
+NEEDED = (
+    *("torch", "triton", "automata", "filelock", "fontTools", "lmdb", "msgspec", "PIL", "rapidfuzz"),
+    *("safetensors", "simplejpeg", "tomli_w", "pytest_benchmark", "xdist"),
+)
 # Most important first. Compiling for other cards needs no GPU, and is left to CI.
 STAGES = {
     "tests": ["tests/ops", "-k", "not compiles_for"],
