@@ -20,6 +20,8 @@ from .signals import STOPPING
 
 _ENDLESS = 2**62
 _MOST_WORKERS = 15
+# Not Python's default on Linux, a fork server: a scheduler's SIGTERM would kill it, and the workers with it.
+_START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 # So many new batches pass before one returns, by when the model has all but forgotten it.
 _REPEAT_DELAY = 100
 
@@ -52,6 +54,7 @@ def _made(batches: Batches, start: int, workers: int, pin: bool) -> Generator[tu
         collate_fn=batches.__getitem__,  # type: ignore[arg-type]
         num_workers=workers,
         pin_memory=pin,
+        multiprocessing_context=_START_METHOD if workers else None,
         worker_init_fn=_leave_signals_to_the_parent,
         generator=torch.Generator(),
     )

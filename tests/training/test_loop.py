@@ -1,6 +1,6 @@
 import json
-import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -181,11 +181,10 @@ def test_workers_are_counted_from_the_cores_allowed(monkeypatch, allowed, worker
     assert default_workers(torch.device("cuda")) == workers
 
 
-@pytest.mark.parametrize("method", sorted(set(multiprocessing.get_all_start_methods()) - {"fork"}))
-def test_a_script_needs_no_main_guard(run, tmp_path, method):
+def test_a_script_needs_no_main_guard_where_workers_are_spawned(run, tmp_path):
     (tmp_path / "run.toml").write_text(Settings(**run | {"steps": 1}, workers=1).to_toml())
     (tmp_path / "script.py").write_text(
-        f"import multiprocessing, fastmsf; multiprocessing.set_start_method({method!r}, force=True)\n"
+        "import fastmsf.training.workers; fastmsf.training.workers._START_METHOD = 'spawn'\n"
         f"print('started'); fastmsf.train({str(tmp_path / 'run.toml')!r})"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(fastmsf.__file__).parents[1])}
@@ -193,6 +192,26 @@ def test_a_script_needs_no_main_guard(run, tmp_path, method):
         [sys.executable, tmp_path / "script.py"], env=environment, capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "killpg"), reason="it signals a process group")
+def test_a_signal_to_every_process_saves_a_run_that_has_workers(run, tmp_path):
+    """A fork server would die of it, and its workers within five seconds."""
+    (tmp_path / "run.toml").write_text(Settings(**run, workers=1).to_toml())
+    script = (
+        "import os, signal, sys, time, fastmsf\n"
+        "fastmsf.train(sys.argv[1], on_progress=lambda status: "
+        "status.step == 1 and (os.killpg(0, signal.SIGTERM) or time.sleep(7)))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, tmp_path / "run.toml"],
+        cwd=Path(fastmsf.__file__).parents[1],
+        start_new_session=True,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == -signal.SIGTERM, done.stderr
+    assert read_state(run["out"] / "state.safetensors").position.step == 2
 
 
 def test_each_set_is_printed_with_its_count_and_without_escape_codes(run, tmp_path):
