@@ -1,4 +1,5 @@
 PYTHON ?= python3
+VENV_PYTHON ?= python$(shell cat .python-version)
 OUT ?= out/gpu
 RUN ?= runs/bundled-gpu
 BIN := .venv/bin
@@ -9,7 +10,7 @@ EMULATED = OMP_NUM_THREADS=1 PYTHONPATH=$(EMULATOR) $(BIN)/python -m pytest --qu
 .PHONY: demo test gradcheck emulate emulate-models lint shipped torch-free bench rehearse gpu gpu-train
 
 .venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
+	$(VENV_PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
@@ -44,7 +45,7 @@ shipped: .venv/ready
 
 # The install that docs/reading.md gives for servers, in an environment of its own.
 torch-free:
-	PYTHON=$(PYTHON) bash .ci/torch-free
+	PYTHON=$(VENV_PYTHON) bash .ci/torch-free
 
 bench: .venv/ready
 	$(BIN)/python -m pytest bench

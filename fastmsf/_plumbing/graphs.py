@@ -7,12 +7,10 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
-
-Result = TypeVar("Result", bound=Iterable[Any])
 
 MAX_GRAPHS = 48
 """Enough for 11 widths with a few label lengths or batch sizes each. They share their memory."""
@@ -25,7 +23,7 @@ _capturing = threading.RLock()
 _stream_holders: "weakref.WeakSet[Graphs[Any]]" = weakref.WeakSet()
 
 
-class Graphs(Generic[Result]):
+class Graphs[Result: Iterable[Any]]:
     """Calls `function(*tensors)`, by replay where it can. A result is valid until the next call.
 
     `function` returns a tuple of tensors, makes no host sync, and its weights stay where they are. For a new

@@ -4,14 +4,11 @@ import copy
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from ..nn.conv_norm import ConvNorm
-
-Module = TypeVar("Module", bound=nn.Module)
 
 # Or one thread would put a model back in training mode while another still reads with it.
 _changing_modes = threading.RLock()
@@ -34,7 +31,7 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     yield
 
 
-def frozen_copy(module: Module, *, fold: bool) -> Module:
+def frozen_copy[Module: nn.Module](module: Module, *, fold: bool) -> Module:
     """A copy in eval mode and `channels_last`, with norms merged into convolutions if `fold`."""
     frozen = copy.deepcopy(module).eval().requires_grad_(False)
     for part in frozen.modules():
@@ -45,7 +42,9 @@ def frozen_copy(module: Module, *, fold: bool) -> Module:
     return frozen
 
 
-def tuned_copy(module: Module, device: torch.device, autocast: torch.dtype | None) -> Module:
+def tuned_copy[Module: nn.Module](
+    module: Module, device: torch.device, autocast: torch.dtype | None
+) -> Module:
     """A `frozen_copy` in the quickest form for `device`."""
     # On a GPU the norm's kernel does bias, residual and ReLU in one pass, so folding would add launches.
     tuned = frozen_copy(module, fold=device.type != "cuda")

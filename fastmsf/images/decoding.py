@@ -6,7 +6,7 @@ import re
 import struct
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias, Union
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 import simplejpeg
@@ -19,7 +19,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 if TYPE_CHECKING:
     from torch import Tensor
 
-Picture: TypeAlias = Union[str, os.PathLike[str], bytes, BinaryIO, Image.Image, NDArray[Any], "Tensor"]
+type Picture = str | os.PathLike[str] | bytes | BinaryIO | Image.Image | NDArray[Any] | Tensor
 """A path, a file's bytes, an open file, a PIL image, or an array or tensor shaped HW, HWC or CHW."""
 
 MAX_PIXELS = 300_000_000

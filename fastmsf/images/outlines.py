@@ -1,14 +1,14 @@
 """The geometry of a region of text: its outline, and the two long sides of that outline."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Points: TypeAlias = NDArray[np.float64]
+type Points = NDArray[np.float64]
 """(points, 2): x to the right and y downwards, in pixels from the photo's top left corner."""
-Region: TypeAlias = Sequence[float] | Sequence[Sequence[float]] | NDArray[Any]
+type Region = Sequence[float] | Sequence[Sequence[float]] | NDArray[Any]
 """A box `(left, top, right, bottom)`, or a polygon `[[x, y], ...]` or `[x, y, x, y, ...]`."""
 
 MAX_POINTS = 100_000

@@ -1,17 +1,14 @@
 """Checks of constructor arguments and image batches that the modules share."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
 from torch import Tensor
 
 from ..images import Preprocessing
 from ..ops.checks import check_floats, check_shape
 
-Preset = TypeVar("Preset")
 
-
-def preset(presets: Mapping[str, Preset], size: str) -> Preset:
+def preset[Preset](presets: Mapping[str, Preset], size: str) -> Preset:
     if size not in presets:
         raise ValueError(f"size must be one of {', '.join(presets)}, but got {size!r}")
     return presets[size]

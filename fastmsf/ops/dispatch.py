@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,11 +26,8 @@ from torch import Tensor
 from .backend import current_backend
 from .fallback import blank_results, differentiate_reference, laid_out_like, without_launches
 
-Args = ParamSpec("Args")
-Result = TypeVar("Result")
 
-
-class Op(Generic[Args, Result]):
+class Op[**Args, Result]:
     """Calls `reference` or the kernels of `name`, as the back end and the arguments decide.
 
     Args:

@@ -1,7 +1,7 @@
 """From a regular expression in Python's syntax to a table of states.
 
 Python parses the expression and says which symbols each of its atoms takes, so it means just what it means
-to `re`. automata-lib builds the automaton. `re` has no public parser; these modules are stable from 3.11.
+to `re`. automata-lib builds the automaton. `re` has no public parser, so its private modules are used.
 """
 
 import re

@@ -136,7 +136,7 @@ class Chooser:
                 self.engine.score(look.encoded.cells, [look.row] * len(texts), texts) for look in case.looks
             )
             totals = np.array([[spelling.total for spelling in each] for each in scored])
-        means: NDArray[np.float64] = np.logaddexp.reduce(totals) - math.log(len(totals))
+        means = np.asarray(np.logaddexp.reduce(totals) - math.log(len(totals)))
         if case.verdict.confidence > 0:  # attention reads some crops that CTC cannot, such as two rows
             is_free = np.array([ids == case.verdict.spelling.ids for ids in texts])
             means[is_free] = np.maximum(means[is_free], math.log(case.verdict.confidence))

@@ -3,14 +3,12 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from .._plumbing.devices import choose_device
-
-Value = TypeVar("Value")
 
 
 class Ranks:
@@ -29,7 +27,7 @@ class Ranks:
         dist.all_reduce(shared, dist.ReduceOp.MAX, self.group)
         return shared.tolist()
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's `value`, on every rank."""
         values = [value] * self.count
         if self.group is not None:

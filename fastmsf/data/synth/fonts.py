@@ -114,7 +114,7 @@ def stroke_width(face: ImageFont.FreeTypeFont, text: str) -> float:
     """Twice the ink's area over the length of its outline, in ems."""
     ink = np.pad(np.asarray(render(face, text)[0], np.float32), 1)
     outline = np.hypot(np.diff(ink, axis=0)[:, 1:], np.diff(ink, axis=1)[1:]).sum()
-    return float(2 * ink.sum() / max(outline, 1) / face.size)
+    return float(2 * ink.sum() / max(float(outline), 1) / face.size)
 
 
 def render(face: ImageFont.FreeTypeFont, text: str, smooth: bool = True) -> tuple[Image.Image, int, int]:

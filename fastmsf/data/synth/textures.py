@@ -65,7 +65,7 @@ def clutter(random: np.random.Generator) -> Values:
     picture = Image.new("L", (SHEET_SIZE, SHEET_SIZE), 128)
     pen = ImageDraw.Draw(picture)
     for size in np.geomspace(90, random.uniform(4, 25), 250):
-        corners = random.uniform(0, SHEET_SIZE, 2) + random.normal(0, size / 2, (3, 2))
+        corners: Values = random.uniform(0, SHEET_SIZE, 2) + random.normal(0, size / 2, (3, 2))
         box, shade = [*corners.min(0), *corners.max(0)], int(random.integers(256))
         if (kind := random.random()) < 0.6:
             (pen.ellipse if kind < 0.4 else pen.rectangle)(box, shade)
