@@ -88,7 +88,8 @@ def launch(kernel: Any, programs: int | tuple[int, ...], first: torch.Tensor, *a
         _driver()
     # Triton launches on the current device, wherever the tensors are.
     with torch.cuda.device(first.get_device()):
-        return kernel.run(first, *args, grid=grid, warmup=False, **meta)
+        # Triton 3.10 will stop fusing multiplies and adds unless it is asked to.
+        return kernel.run(first, *args, grid=grid, warmup=False, enable_fp_fusion=True, **meta)
 
 
 def signature(*tensors: torch.Tensor | None) -> tuple[Hashable, ...]:

@@ -268,6 +268,7 @@ def backward(
         launch(
             offset_sample_backward, batch * cell_rows * cdiv(cell_columns, _CELLS_A_PROGRAM.value),
             image, image.stride(), grad, grad.stride(), grad_offsets, *shared, **constants,
+            maxnreg=168,  # left to choose, the assembler spills to stay at 128
         )  # fmt: skip
     return [grad_image, grad_offsets]
 
