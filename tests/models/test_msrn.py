@@ -61,7 +61,9 @@ def test_every_head_count_of_the_ablation(heads):
     assert model(random_images(model, 2), ["one", "2"]).loss.isfinite()
 
 
-def test_the_layer_is_graph_attention_on_a_complete_graph():
+def test_the_layer_is_graph_attention_on_a_complete_graph(monkeypatch):
+    # torch-geometric 2.8 calls this as it is imported, and torch has removed it.
+    monkeypatch.setattr(torch.jit, "script", lambda unchanged: unchanged, raising=False)
     geometric = pytest.importorskip("torch_geometric.nn")
     layer, peer = SelfRelation(12, heads=3).double().eval(), geometric.DenseGATConv(12, 4, 3, bias=False)
     weights = {"att_dst": layer.query_weight.view(1, 1, 3, 4), "att_src": layer.key_weight.view(1, 1, 3, 4)}

@@ -170,9 +170,11 @@ def test_cudnn_is_tuned_for_the_step_alone(run, monkeypatch):
 
 
 @pytest.mark.parametrize("capture", [True, False])
-def test_capture_can_be_switched_off(run, replayed, capture):
-    fastmsf.train(**run | {"steps": 1}, capture=capture)
-    assert len(replayed) == capture
+@pytest.mark.parametrize(("optimizer", "graphs"), [("adamw", 1), ("muon", 3)])
+def test_capture_can_be_switched_off(run, replayed, capture, optimizer, graphs):
+    """Muon has a graph for the rectifier's matrices, and one for the others."""
+    fastmsf.train(**run | {"steps": 1}, optimizer=optimizer, capture=capture)
+    assert len(replayed) == graphs * capture
 
 
 @pytest.mark.parametrize(("allowed", "workers"), [(1, 0), (4, 3), (64, 15)])
