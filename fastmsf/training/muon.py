@@ -32,7 +32,7 @@ class MuonAdamW(torch.optim.Optimizer):
         capture: bool = True,
     ) -> None:
         super().__init__(groups, {"lr": lr, "betas": betas, "fused": fused})
-        # Hundreds of small products, whose launches would take longer than the model's whole step.
+        # A graph spares the host the launches of hundreds of small products.
         self.orthogonalise_each = Graphs(
             lambda *stacks: [orthogonalise(stack, precision) for stack in stacks], enabled=capture
         )

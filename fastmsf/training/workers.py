@@ -22,7 +22,7 @@ _ENDLESS = 2**62
 _MOST_WORKERS = 15
 # Not Python's default on Linux, a fork server: a scheduler's SIGTERM would kill it, and the workers with it.
 _START_METHOD = "fork" if sys.platform == "linux" else "spawn"
-# So many new batches pass before one returns, by when the model has all but forgotten it.
+# So many new batches pass before one returns, since a batch that was just seen has little to teach.
 _REPEAT_DELAY = 100
 
 
